@@ -1,0 +1,1 @@
+"""Finds, verifies and dispatches fast GPU kernels."""

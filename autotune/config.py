@@ -1,0 +1,47 @@
+"""One kernel and the way it is launched. docs/search-space.md explains each axis."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+Extent = Annotated[int, msgspec.Meta(ge=1, le=4096)]
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True, order=True, cache_hash=True, forbid_unknown_fields=True):
+    """Every axis resolved. With `swap`, the M and N of tiles and clusters are the problem's N and M.
+
+    Stored tables hold whole configs, so a new axis needs a default that keeps their meaning.
+    """
+
+    tile: tuple[Extent, Extent, Extent]
+    cluster: tuple[Extent, Extent] = (1, 1)
+    stages: Extent
+    schedule: Literal["single", "cooperative", "pingpong"]
+    scheduler: Literal["static_persistent", "dynamic_persistent", "stream_k", "group"] = "static_persistent"
+    mainloop: Literal["wgmma", "dmma", "simt"] = "wgmma"
+    epilogue_tile: tuple[Extent, Extent]
+    epilogue_schedule: Literal["tma", "staged", "direct"] = "tma"
+    swap: bool = False
+    cluster_k: Extent = 1
+    transpose_pass: bool = False
+    raster: Literal["along_m", "along_n"] = "along_m"
+    swizzle: Extent = 1
+    decomposition: Literal["data_parallel", "split_k", "hybrid"] = "data_parallel"
+    splits: Extent = 1
+    fetch_ahead: Extent = 1
+    evict_first: Literal["none", "a", "b"] = "none"
+    l2_prefetch: Annotated[int, msgspec.Meta(ge=0, le=64)] = 0
+    dependent_launch: bool = True
+
+    def __str__(self) -> str:
+        """The tile, schedule and stages, then each axis that is not at its default."""
+        words = [axis_text(self.tile), self.schedule, f"stages={self.stages}"]
+        for field in msgspec.structs.fields(self):
+            if not field.required and (value := getattr(self, field.name)) != field.default:
+                words.append(field.name if value is True else f"{field.name}={axis_text(value)}")
+        return " ".join(words)
+
+
+def axis_text(value: object) -> str:
+    """An axis's value as the command line spells it."""
+    return "x".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()

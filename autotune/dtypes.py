@@ -1,0 +1,50 @@
+"""Element types and their spellings."""
+
+from typing import NamedTuple
+
+from autotune.errors import InputError
+
+
+class DType(NamedTuple):
+    name: str
+    size: int  # bytes
+    array_name: str  # as NumPy, ml_dtypes, CuPy and PyTorch spell it
+    precision_bits: int  # significant bits, the hidden one included
+    largest: float
+    aliases: tuple[str, ...] = ()
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("bf16", 2, "bfloat16", 8, 3.3895313892515355e38),
+        DType("fp16", 2, "float16", 11, 65504.0, ("f16", "half")),
+        DType("fp32", 4, "float32", 24, 3.4028234663852886e38, ("f32", "float", "single")),
+        DType("fp64", 8, "float64", 53, 1.7976931348623157e308, ("f64", "double")),
+        DType("e4m3", 1, "float8_e4m3fn", 4, 448.0, ("fp8", "fp8_e4m3", "float8_e4m3", "fe4m3")),
+        DType("e5m2", 1, "float8_e5m2", 3, 57344.0, ("fp8_e5m2", "fe5m2")),
+        DType("e8m0", 1, "float8_e8m0fnu", 1, 2.0**127),
+        DType("int8", 1, "int8", 7, 127.0, ("i8", "s8")),
+        DType("int32", 4, "int32", 31, 2.0**31 - 1, ("i32", "s32")),
+        DType("bool", 1, "bool", 1, 1.0),
+    )
+}
+FACTOR_DTYPES = ("bf16", "fp16", "e4m3", "e5m2", "int8", "fp32", "fp64")
+FP8_DTYPES = ("e4m3", "e5m2")
+
+_SPELLINGS = {
+    spelling: dtype.name for dtype in DTYPES.values() for spelling in (dtype.name, dtype.array_name, *dtype.aliases)
+}
+
+
+def dtype_name(spelling: object) -> str:
+    """Our name for a type given as text, or as a NumPy, CuPy or PyTorch type."""
+    text = str(getattr(spelling, "__name__", spelling)).strip().lower().removeprefix("torch.")
+    if text not in _SPELLINGS:
+        raise InputError(f"unsupported element type {text!r}; use one of {', '.join(DTYPES)}")
+    return _SPELLINGS[text]
+
+
+def sum_dtype(factor_dtype: str) -> str:
+    """The type in which products of this type are summed."""
+    return {"int8": "int32", "fp64": "fp64"}.get(factor_dtype, "fp32")

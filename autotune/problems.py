@@ -1,0 +1,222 @@
+"""The products that can be tuned. One frozen value is the key in studies, tables and caches."""
+
+import operator
+from typing import Any, ClassVar, Self
+
+import msgspec
+from msgspec.structs import asdict, force_setattr
+
+from autotune.arithmetic import ceil_div
+from autotune.dtypes import DTYPES, FACTOR_DTYPES, FP8_DTYPES, dtype_name, sum_dtype
+from autotune.errors import InputError
+from autotune.fusion import parse
+from autotune.fusion.tree import Operand, Output, Tree
+
+MAX_SIZE = 2**31 - 2**16  # TMA coordinates are 32-bit, and the last tile may overhang
+TMA_ALIGNMENT = 16  # bytes, for base addresses and outer strides
+SCALE_BLOCK = 128  # block scales cover 1x128 of a and 128x128 of b
+
+
+class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_unknown_fields=True,
+           tag_field="op", tag="gemm"):  # fmt: skip
+    """out[m, n] = epilogue(a[m, k] @ b[k, n]), `batch` times. Fields left empty are derived."""
+
+    SIZES: ClassVar[tuple[str, ...]] = ("m", "n", "k", "batch")
+
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    dtype: str = "bf16"
+    out_dtype: str = ""  # by default the factors' type; bf16 for fp8, and for int8 with an epilogue; else int32
+    a_layout: str = "row"
+    b_layout: str = "col"
+    out_layout: str = "row"  # "strided" is any other view, a permuted one included
+    # The alignment class: which of "a", "b" and "out" TMA cannot address, joined by "+", or "none". "out" also covers
+    # the epilogue's [m, n] operands. By default, what packed arrays of these sizes give.
+    misaligned: str = ""
+    epilogue: str = ""
+    operand_dtypes: tuple[str, ...] = ()  # in the order of tree.operands
+    scaling: str = "none"  # "block": fp8 factors with 1x128 and 128x128 scales
+    precision: str = "full"  # "tf32" for fp32, or "fast" for fp8 sums that are not promoted
+    deterministic: bool = True
+
+    def __post_init__(self) -> None:
+        for name in self.SIZES:
+            self._set(name, _size(name, getattr(self, name)))
+        self._settle_types()
+        self._choose("a_layout", "row", "col")
+        self._choose("b_layout", "row", "col")
+        self._choose("out_layout", "row", "strided")
+        if self.tree.gated and self.n % 2:
+            raise InputError(f"gate and up are the halves of the sum, so n must be even, not {self.n}")
+        self._settle_alignment()
+
+    def _set(self, name: str, value: object) -> None:
+        force_setattr(self, name, value)
+
+    def _choose(self, name: str, *choices: str) -> None:
+        if getattr(self, name) not in choices:
+            raise InputError(f"{name} must be {' or '.join(choices)}, not {getattr(self, name)!r}")
+
+    def _settle_types(self) -> None:
+        if self.dtype == "tf32":
+            self._set("dtype", "fp32")
+            self._set("precision", "tf32")
+        self._set("dtype", dtype_name(self.dtype))
+        self._choose("dtype", *FACTOR_DTYPES)
+        self._choose("precision", "full", "tf32", "fast")
+        self._choose("scaling", "none", "block")
+        if self.scaling == "block" and self.dtype not in FP8_DTYPES:
+            raise InputError(f"block scales need e4m3 or e5m2 factors, not {self.dtype}")
+        # Both are permissions: where they change nothing they must not split the key.
+        relaxed = "tf32" if self.dtype == "fp32" else "fast" if self.dtype in FP8_DTYPES else None
+        if self.precision != relaxed or self.scaling == "block":
+            self._set("precision", "full")
+        tree = parse(self.epilogue)
+        self._set("epilogue", tree.text)
+        self._set("out_dtype", dtype_name(self.out_dtype) if self.out_dtype else self._default_out_dtype())
+        given = tuple(map(dtype_name, self.operand_dtypes))
+        if given and len(given) != len(tree.operands):
+            raise InputError(f"operand_dtypes has {len(given)} types for the epilogue's {len(tree.operands)} operands")
+        self._set("operand_dtypes", given or tuple(map(self._default_operand_dtype, tree.operands)))
+
+    def _default_out_dtype(self) -> str:
+        if self.dtype == "int8" and not self.epilogue:
+            return "int32"
+        return self.dtype if self.element_bytes > 1 else "bf16"
+
+    def _default_operand_dtype(self, operand: Operand) -> str:
+        if operand.index == "mn":
+            return self.out_dtype
+        return self.dtype if operand.index and self.element_bytes > 1 else self.compute_dtype
+
+    def _settle_alignment(self) -> None:
+        names = set(self.misaligned.split("+")) - {"none"} if self.misaligned else self._packed_misalignment()
+        if not names <= {"a", "b", "out"}:
+            raise InputError(f"misaligned must be none, or a, b and out joined by '+', not {self.misaligned!r}")
+        self._set("misaligned", "+".join(sorted(names)) or "none")
+
+    def _packed_misalignment(self) -> set[str]:
+        pitches = {
+            "a": (self.k if self.a_layout == "row" else self.m) * self.element_bytes,
+            "b": (self.n if self.b_layout == "row" else self.k) * self.element_bytes,
+            "out": self.out_columns * min(self.matrix_element_bytes, default=TMA_ALIGNMENT),
+        }
+        return {name for name, pitch in pitches.items() if pitch % TMA_ALIGNMENT}
+
+    def resized(self, **sizes: int) -> Self:
+        """The same product at other sizes, on packed arrays if this one is."""
+        packed = set(self.misaligned.split("+")) - {"none"} == self._packed_misalignment()
+        fields: dict[str, Any] = asdict(self) | sizes | ({"misaligned": ""} if packed else {})
+        return type(self)(**fields)
+
+    def is_misaligned(self, name: str) -> bool:
+        return name in self.misaligned.split("+")
+
+    def output_dtype(self, output: Output) -> str:
+        """Reductions keep the epilogue's precision unless the text casts them."""
+        return output.dtype or (self.compute_dtype if output.reduce else self.out_dtype)
+
+    @property
+    def op(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def tree(self) -> Tree:
+        return parse(self.epilogue)
+
+    @property
+    def element_bytes(self) -> int:
+        return DTYPES[self.dtype].size
+
+    @property
+    def sum_dtype(self) -> str:
+        return sum_dtype(self.dtype)
+
+    @property
+    def compute_dtype(self) -> str:
+        """The type of the epilogue's arithmetic."""
+        return "fp64" if self.dtype == "fp64" else "fp32"
+
+    @property
+    def out_columns(self) -> int:
+        return self.n // 2 if self.tree.gated else self.n
+
+    @property
+    def matrix_element_bytes(self) -> list[int]:
+        """Element sizes of the epilogue's [m, n] outputs and operands."""
+        tree = self.tree
+        outputs = [self.output_dtype(output) for output in tree.outputs if output.is_matrix]
+        inputs = [dtype for operand, dtype in zip(tree.operands, self.operand_dtypes, strict=True) if operand.index == "mn"]
+        return [DTYPES[dtype].size for dtype in outputs + inputs]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.m * self.n * self.k
+
+    @property
+    def bytes_moved(self) -> int:
+        """Each input read once and each output written once."""
+        return self.batch * self._bytes_moved(1, 1)
+
+    def _bytes_moved(self, weights: int, outputs: int) -> int:
+        factors = (self.m + weights * self.n) * self.k * self.element_bytes
+        return factors + outputs * self.m * self.out_columns * sum(self.matrix_element_bytes)
+
+
+class GroupedGemm(Gemm, frozen=True, kw_only=True, tag="grouped_gemm"):
+    """`groups` products in one launch. `ragged` names the size that is the total over the groups:
+
+    m     a[m, k] and b[groups, k, n] give out[m, n]
+    k     a[m, k] and b[k, n] give out[groups, m, n]
+    list  independent arrays; m is the total of their rows, and n and k are the largest
+    """
+
+    SIZES: ClassVar[tuple[str, ...]] = ("m", "n", "k", "groups")
+
+    groups: int
+    ragged: str = "m"
+    # The sizes to tune on. A call's sizes lie on the device, so lookup ignores them. By default, seeded uneven ones.
+    group_sizes: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._choose("ragged", "m", "k", "list")
+        self._choose("scaling", *(("none", "block") if self.ragged == "m" else ("none",)))
+        self._set("group_sizes", tuple(_size("a group size", size) for size in self.group_sizes))
+        if self.batch != 1:
+            raise InputError(f"a grouped product has no batch, but batch is {self.batch}")
+        if self.group_sizes and (len(self.group_sizes) != self.groups or sum(self.group_sizes) > self.ragged_size):
+            raise InputError(
+                f"group_sizes must be {self.groups} sizes that add up to at most {self.ragged_size}, "
+                f"not {len(self.group_sizes)} that add up to {sum(self.group_sizes)}"
+            )
+
+    @property
+    def ragged_size(self) -> int:
+        return self.k if self.ragged == "k" else self.m
+
+    @property
+    def active_groups(self) -> int:
+        """How many groups are not empty: expected, where the sizes are not given."""
+        if self.group_sizes or not self.groups:
+            return sum(map(bool, self.group_sizes))
+        return round(self.groups * (1 - (1 - 1 / self.groups) ** self.ragged_size))
+
+    @property
+    def mean_group_size(self) -> int:
+        return ceil_div(self.ragged_size, max(self.active_groups, 1))
+
+    @property
+    def bytes_moved(self) -> int:
+        return self._bytes_moved(1, self.groups) if self.ragged == "k" else self._bytes_moved(self.active_groups, 1)
+
+
+Problem = Gemm | GroupedGemm
+
+
+def _size(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value <= MAX_SIZE:
+        raise InputError(f"{name} must be a whole number from 0 to {MAX_SIZE}, not {value!r}")
+    return operator.index(value)

@@ -1,0 +1,78 @@
+"""All that the tuner knows about a kernel family."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from autotune.config import Config
+from autotune.errors import AutotuneError
+from autotune.problems import Problem
+
+
+class Timing(msgspec.Struct, frozen=True):
+    median_us: float
+    spread_us: float  # the interquartile range of the rounds
+
+
+class Finalist(msgspec.Struct, frozen=True):
+    config: Config
+    time: Timing
+    time_without_dependent_launch: Timing
+
+
+class Final(msgspec.Struct, frozen=True):
+    """Finalists and library routes, timed in interleaved rounds."""
+
+    finalists: tuple[Finalist, ...]
+    libraries: dict[str, Timing]
+    missing_libraries: dict[str, str]  # route -> why it did not load
+
+
+class WrongResultError(AutotuneError):
+    """A candidate's output differs from the reference."""
+
+
+class OutOfBoundsError(WrongResultError):
+    """A candidate wrote into the guard band of one of its buffers."""
+
+
+class Rig(Protocol):
+    """One problem's private inputs and reference, on the GPU. It lives in the worker process."""
+
+    def measure(self, config: Config, binary: Any, cutoff_us: float) -> float:
+        """Verify, then time in microseconds. Timing stops early once the candidate is above `cutoff_us`.
+
+        Raises WrongResultError. After any other exception the CUDA context may be lost.
+        """
+
+    def compare(self, configs: Sequence[Config]) -> Final:
+        """Time configs that `measure` has passed on this rig beside the libraries."""
+
+
+class Task(Protocol):
+    """One problem on one device. It can be pickled, and only `rig` needs a GPU."""
+
+    @property
+    def problem(self) -> Problem: ...
+
+    def axes(self) -> Mapping[str, Sequence[Any]]:
+        """Every value of every field of Config that the search may propose."""
+
+    def candidates(self) -> Sequence[Config]:
+        """The legal configs that are not probably slow: some hundreds to a few thousand."""
+
+    def variations(self, config: Config) -> Sequence[Config]:
+        """Legal configs that differ in one choice, on the axes that `candidates` leaves at auto."""
+
+    def is_legal(self, config: Config) -> bool: ...
+
+    def estimate_us(self, config: Config) -> float: ...
+
+    def floor_us(self) -> float: ...
+
+    def build(self, config: Config) -> Any:
+        """Compile, or read the cache. Thread-safe; raises BuildError. The result can be pickled."""
+
+    def rig(self) -> Rig:
+        """Raises MemoryError if the problem does not fit on the GPU."""
