@@ -3,30 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-import msgspec
-
 from autotune.config import Config
 from autotune.errors import AutotuneError
 from autotune.problems import Problem
+from autotune.report.measurements import Final, Finalist, Timing
 
-
-class Timing(msgspec.Struct, frozen=True):
-    median_us: float
-    spread_us: float  # the interquartile range of the rounds
-
-
-class Finalist(msgspec.Struct, frozen=True):
-    config: Config
-    time: Timing
-    time_without_dependent_launch: Timing
-
-
-class Final(msgspec.Struct, frozen=True):
-    """Finalists and library routes, timed in interleaved rounds."""
-
-    finalists: tuple[Finalist, ...]
-    libraries: dict[str, Timing]
-    missing_libraries: dict[str, str]  # route -> why it did not load
+__all__ = ["Final", "Finalist", "OutOfBoundsError", "Rig", "Task", "Timing", "WrongResultError"]
 
 
 class WrongResultError(AutotuneError):
