@@ -1,1 +1,58 @@
 """Finds, verifies and dispatches fast GPU kernels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from autotune.errors import AutotuneError, BuildError, GpuError, InputError, RefusedError
+
+__version__ = "0.1.0"
+__all__ = [
+    "AutotuneError",
+    "BuildError",
+    "Choice",
+    "Config",
+    "Device",
+    "Gemm",
+    "GpuError",
+    "GroupedGemm",
+    "InputError",
+    "RefusedError",
+    "Table",
+    "grouped_matmul",
+    "load",
+    "lookup",
+    "matmul",
+    "prepare",
+    "reserve_sms",
+    "tune",
+]
+
+# Each name is imported on first use, so that a program pays only for the layers that it calls.
+_NAMES_BY_MODULE = {
+    "config": ("Config",),
+    "device": ("Device",),
+    "problems": ("Gemm", "GroupedGemm"),
+    "runtime.calls": ("grouped_matmul", "matmul", "prepare", "reserve_sms"),
+    "runtime.lookup": ("Choice", "load", "lookup"),
+    "runtime.table": ("Table",),
+    "tuning.job": ("tune",),
+}
+
+if TYPE_CHECKING:
+    from autotune.config import Config
+    from autotune.device import Device
+    from autotune.problems import Gemm, GroupedGemm
+    from autotune.runtime.calls import grouped_matmul, matmul, prepare, reserve_sms
+    from autotune.runtime.lookup import Choice, load, lookup
+    from autotune.runtime.table import Table
+    from autotune.tuning.job import tune
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"autotune.{module}"), name))
+        raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,40 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from autotune.problems import Problem
+
+ProblemText = Annotated[
+    str,
+    typer.Argument(metavar="PROBLEM", help='A workload of one row, such as "gemm m=16 n=4096 k=4096 dtype=bf16".'),
+]
+Arch = Annotated[str | None, typer.Option("--arch", help="An architecture, such as sm90. With it, no GPU is needed.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Tables = Annotated[list[Path] | None, typer.Option("--table", help="A table to load. Repeat it; later tables win.")]
+
+
+def problem_from(text: str) -> "Problem":
+    from autotune.workloads import read_problem
+
+    return read_problem(text)
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def plain_console(*, stderr: bool = False) -> "Console":
+    """Prints users' text as it is, with no markup, and does not wrap what goes to a pipe."""
+    from rich.console import Console
+
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000
+    return console

@@ -1,0 +1,1 @@
+"""Tables, lookup and launch: what a deployed program needs."""

@@ -1,0 +1,112 @@
+"""The dispatch table on disk: validated when read, and only ever replaced whole, under a lock."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from autotune.builder.toolchain import Toolchain
+from autotune.config import Config
+from autotune.device import Device
+from autotune.errors import InputError
+from autotune.files import PathLike, write_atomically
+from autotune.problems import Problem
+
+FORMAT = 1
+MAX_TABLE_BYTES = 2**27  # about 130,000 entries
+
+Microseconds = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The winner for one problem on one device."""
+
+    problem: Problem
+    config: Config
+    device: Device
+    toolchain: Toolchain
+    time_us: Microseconds
+    spread_us: Microseconds
+    time_without_dependent_launch_us: Microseconds
+    library_us: Microseconds | None  # the best library route in the same run, if any loaded
+    library: str
+    replayed: bool = False  # the times come from a recording
+
+    @property
+    def key(self) -> tuple[Problem, Device]:
+        return self.problem, self.device
+
+    @property
+    def speedup(self) -> float | None:
+        return self.library_us / self.time_us if self.library_us and self.time_us else None
+
+
+class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: int = FORMAT
+    entries: tuple[Entry, ...] = ()
+
+
+class _Header(msgspec.Struct):
+    """What every format has, read first so that a newer table is not mistaken for a damaged one."""
+
+    format: Annotated[int, msgspec.Meta(ge=1)]
+    entries: msgspec.Raw
+
+
+Preference = Callable[[Entry, Entry], Entry]  # (old, new) -> the one to keep
+
+
+def newer(old: Entry, new: Entry) -> Entry:
+    return old if new.replayed and not old.replayed else new
+
+
+def better(old: Entry, new: Entry) -> Entry:
+    """Runs differ in clocks and load, so each is judged by its own library time. Without that, by time alone."""
+    if old.replayed != new.replayed:
+        return newer(old, new)
+    if old.speedup and new.speedup:
+        return old if old.speedup > new.speedup else new
+    return old if old.time_us < new.time_us else new
+
+
+def read_table(path: PathLike) -> Table:
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_TABLE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the table {path}: {error.strerror}") from error
+    return _decode(data, str(path))
+
+
+def update_table(path: PathLike, entries: Iterable[Entry], prefer: Preference = newer) -> Table:
+    """Add entries to a table, which need not exist. `prefer` settles two for the same problem and device."""
+    from filelock import FileLock  # slow to import, and readers need no lock
+
+    target, added = Path(path).resolve(), tuple(entries)
+    with FileLock(target.with_name(f".{target.name}.lock")):
+        kept: dict[tuple[Problem, Device], Entry] = {}
+        for entry in (read_table(path).entries if target.exists() else ()) + added:
+            kept[entry.key] = prefer(kept[entry.key], entry) if entry.key in kept else entry
+        lines = b",\n".join(map(msgspec.json.encode, kept.values()))
+        data = b'{"format": %d, "entries": [\n%b\n]}\n' % (FORMAT, lines)
+        table = _decode(data, f"the update to {path}")  # never write what would not load
+        write_atomically(target, data)
+    return table
+
+
+def _decode(data: bytes, name: str) -> Table:
+    if len(data) > MAX_TABLE_BYTES:
+        raise InputError(f"{name} is too large: a table holds at most {MAX_TABLE_BYTES >> 20} MiB")
+    try:
+        header = msgspec.json.decode(data, type=_Header)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{name} is not a table: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is damaged, or is not a table: {error}") from error
+    if header.format > FORMAT:
+        raise InputError(f"{name} has the newer format {header.format}, and this release reads {FORMAT}: upgrade it")
+    try:
+        return msgspec.json.decode(data, type=Table)
+    except ValueError as error:
+        raise InputError(f"{name} is damaged: {error}") from error
