@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,6 +27,13 @@ def problem_from(text: str) -> "Problem":
     return read_problem(text)
 
 
+def load_tables(tables: list[Path] | None) -> None:
+    from autotune.runtime.lookup import load
+
+    for table in tables or ():
+        load(table)
+
+
 def print_json(value: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
@@ -38,3 +46,20 @@ def plain_console(*, stderr: bool = False) -> "Console":
     if not console.is_terminal:
         console.width = 1000
     return console
+
+
+def print_columns(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A heading that starts with ">" marks a column of numbers, which is set to the right."""
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        number = heading.startswith(">")
+        table.add_column(heading.lstrip(">"), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    plain_console().print(table)
+
+
+def ratio_text(ratio: float | None) -> str:
+    return f"{ratio:.2f}x" if ratio else "-"
