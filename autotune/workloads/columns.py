@@ -7,8 +7,8 @@ from typing import Any, get_args, get_origin
 
 from msgspec.structs import asdict, fields
 
-from autotune import fusion
 from autotune.errors import InputError
+from autotune.fusion import PRESETS, parse
 from autotune.problems import MAX_SIZE, Problem
 from autotune.workloads.row import MAX_COUNT, Row
 
@@ -77,7 +77,7 @@ def row_from_cells(cells: Mapping[str, str]) -> Row:
                 values["m"] = whole_number(first)
                 extras["m_last"] = whole_number(last, smallest=values["m"])
             elif column == "epilogue":
-                values[column] = text.lower() if text.lower() in fusion.PRESETS else text
+                values[column] = text.lower() if text.lower() in PRESETS else text
             else:
                 values[column] = _value(text.lower(), FIELDS[op][column].type)
         except InputError as error:
@@ -140,7 +140,7 @@ def cells_of(row: Row) -> dict[str, str]:
     if row.m_last is not None:
         cells["m"] += f"..{row.m_last}"
     if epilogue := cells.get("epilogue"):
-        cells["epilogue"] = next((name for name in fusion.PRESETS if fusion.parse(name).text == epilogue), epilogue)
+        cells["epilogue"] = next((name for name in PRESETS if parse(name).text == epilogue), epilogue)
     return cells | {"count": str(row.count)}
 
 

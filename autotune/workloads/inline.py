@@ -38,6 +38,5 @@ def problem_text(problem: Problem) -> str:
     """The shortest inline form that names the op and the type. `read_problem` reads it back."""
     row = Row(problem)
     shown = needed_columns(row) - {"op"}
-    return " ".join(
-        [problem.op, *(f"{key}={shlex.quote(text)}" for key, text in cells_of(row).items() if key in shown)]
-    )
+    words = [f"{column}={shlex.quote(text)}" for column, text in cells_of(row).items() if column in shown]
+    return " ".join([problem.op, *words])

@@ -42,11 +42,11 @@ class Row(msgspec.Struct, frozen=True):
         return [self.problem, *(self.problem.resized(m=m) for m in (*powers, self.m_last))]
 
 
-def merged(rows: Iterable[Row]) -> list[Row]:
+def merged(rows: Iterable[Row], max_rows: float = MAX_ROWS) -> list[Row]:
     """Adds up rows that differ only in count, in order of first appearance."""
     counts: Counter[Row] = Counter()
     for row in rows:
         counts[replace(row, count=1)] += row.count
-        if len(counts) > MAX_ROWS:
-            raise InputError(f"a workload may have at most {MAX_ROWS} different rows")
+        if len(counts) > max_rows:
+            raise InputError(f"a workload may have at most {max_rows} different rows")
     return [replace(row, count=count) for row, count in counts.items()]

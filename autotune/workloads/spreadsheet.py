@@ -19,6 +19,7 @@ from autotune.workloads.columns import (
 from autotune.workloads.row import Row
 
 DELIMITERS = ",;\t|"
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 HEADER_SEARCH_LINES = 50
 
 # A spreadsheet runs a cell that starts with one of =+-@, unless an apostrophe comes first.
@@ -46,7 +47,16 @@ def to_csv(rows: Iterable[Row]) -> str:
     return text.getvalue()
 
 
-def records(text: str, label: str, headings: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+def decoded(data: bytes, label: str) -> str:
+    from charset_normalizer import from_bytes  # slow to import, and inline text needs none
+
+    match = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+    if match is None or "\0" in str(match):
+        raise InputError(f"{label} is not text; save a spreadsheet as CSV")
+    return str(match)
+
+
+def records(text: str, label: str, headings: Sequence[str], lines_above: int = 0) -> Iterator[tuple[int, list[str]]]:
     """The line number and cells of the header, then of each row that is not empty.
 
     The header, and with it the delimiter, is the early line that has the most of `headings`.
@@ -55,7 +65,7 @@ def records(text: str, label: str, headings: Sequence[str]) -> Iterator[tuple[in
     known, line_number, delimiter = max(
         (
             (len({column_name(cell.strip(' "')) for cell in line.strip().split(mark)} & {*headings}), number, mark)
-            for number, line in enumerate(lines[:HEADER_SEARCH_LINES], 1)
+            for number, line in islice(enumerate(lines, 1), lines_above, lines_above + HEADER_SEARCH_LINES)
             for mark in DELIMITERS
         ),
         key=lambda candidate: candidate[0],
