@@ -68,7 +68,7 @@ def with_progress(items: Sequence[Item]) -> Iterable[Item]:
     from rich.progress import track
 
     console = plain_console(stderr=True)
-    return track(items, "Timing", console=console, transient=True, disable=not console.is_terminal)
+    return track(items, "Timing", console=console, auto_refresh=False, transient=True, disable=not console.is_terminal)
 
 
 def bench_or_report(problem: "Problem") -> "BenchRow | None":

@@ -19,7 +19,7 @@ MAX_TABLE_BYTES = 2**27  # about 130,000 entries
 Microseconds = Annotated[float, msgspec.Meta(ge=0)]
 
 
-class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False):
     """The winner for one problem on one device."""
 
     problem: Problem
@@ -42,16 +42,20 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.library_us / self.time_us if self.library_us and self.time_us else None
 
 
-class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Table(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     entries: tuple[Entry, ...] = ()
 
 
+class _TableFile(msgspec.Struct, forbid_unknown_fields=True):
+    format: Annotated[int, msgspec.Meta(ge=1, le=FORMAT)]
+    entries: tuple[Entry, ...]
+
+
 class _Header(msgspec.Struct):
-    """What every format has, read first so that a newer table is not mistaken for a damaged one."""
+    """What every format has, so that a newer table is not mistaken for a damaged one."""
 
     format: Annotated[int, msgspec.Meta(ge=1)]
-    entries: msgspec.Raw
 
 
 Preference = Callable[[Entry, Entry], Entry]  # (old, new) -> the one to keep
@@ -99,14 +103,18 @@ def _decode(data: bytes, name: str) -> Table:
     if len(data) > MAX_TABLE_BYTES:
         raise InputError(f"{name} is too large: a table holds at most {MAX_TABLE_BYTES >> 20} MiB")
     try:
+        return Table(entries=msgspec.json.decode(data, type=_TableFile).entries)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} {_diagnosis(data, error)}") from error
+
+
+def _diagnosis(data: bytes, fault: Exception) -> str:
+    try:
         header = msgspec.json.decode(data, type=_Header)
     except msgspec.ValidationError as error:
-        raise InputError(f"{name} is not a table: {error}") from error
+        return f"is not a table: {error}"
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{name} is damaged, or is not a table: {error}") from error
+        return f"is damaged, or is not a table: {error}"
     if header.format > FORMAT:
-        raise InputError(f"{name} has the newer format {header.format}, and this release reads {FORMAT}: upgrade it")
-    try:
-        return msgspec.json.decode(data, type=Table)
-    except ValueError as error:
-        raise InputError(f"{name} is damaged: {error}") from error
+        return f"has the newer format {header.format}, and this release reads format {FORMAT}; upgrade gpu-autotune"
+    return f"is damaged, or comes from a newer release: {fault}"
