@@ -21,6 +21,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, order=True, cache_hash=T
     mainloop: Literal["wgmma", "dmma", "simt"] = "wgmma"
     epilogue_tile: tuple[Extent, Extent]
     epilogue_schedule: Literal["tma", "staged", "direct"] = "tma"
+    epilogue_stages: Extent = 2
     swap: bool = False
     cluster_k: Extent = 1
     transpose_pass: bool = False
@@ -29,7 +30,6 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, order=True, cache_hash=T
     decomposition: Literal["data_parallel", "split_k", "hybrid"] = "data_parallel"
     splits: Extent = 1
     fetch_ahead: Extent = 1
-    evict_first: Literal["none", "a", "b"] = "none"
     l2_prefetch: Annotated[int, msgspec.Meta(ge=0, le=64)] = 0
     dependent_launch: bool = True
 

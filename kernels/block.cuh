@@ -1,0 +1,44 @@
+// Who is who in a block and its cluster, and which sums a thread holds.
+#pragma once
+#include "ptx/barriers.cuh"
+#include "schedulers/work.cuh"
+
+constexpr int MULTICAST = CLUSTER_M * CLUSTER_N, CLUSTER = MULTICAST * CLUSTER_K;
+constexpr int TEAM = PINGPONG ? 1 : CONSUMERS;  // warpgroups that share one tile
+constexpr int BANDS = TILE_M / 64 / TEAM;       // a warpgroup sums this many bands of 64 rows
+constexpr int BAND_SUMS = TILE_N / 2;
+
+// Every mainloop leaves its sums as wgmma does: sum i of a band lies at (fragment_row(i), fragment_column(i)).
+struct Sums { Sum at[BANDS][BAND_SUMS]; };
+
+enum NamedBarrier { TEAM_BARRIER = 1, WARPGROUP_BARRIER = 2, TURN_BARRIER = 4 };  // the last two: one a warpgroup
+
+INLINE u32 lane() { return threadIdx.x % 32; }
+INLINE u32 warpgroup_thread() { return threadIdx.x % 128; }
+INLINE u32 fragment_row(u32 i) { return warpgroup_thread() / 32 * 16 + lane() / 4 + i / 2 % 2 * 8; }
+INLINE u32 fragment_column(u32 i) { return i / 4 * 8 + lane() % 4 * 2 + i % 2; }
+
+INLINE u32 cluster_rank() { return blockIdx.x % CLUSTER; }
+INLINE u32 multicast_rank() { return blockIdx.x % MULTICAST; }
+INLINE u32 rank_m() { return multicast_rank() % CLUSTER_M; }
+INLINE u32 rank_n() { return multicast_rank() / CLUSTER_M; }
+INLINE u32 rank_k() { return cluster_rank() / MULTICAST; }
+
+struct Consumer {
+  u32 index;
+
+  INLINE u32 in_team() const { return TEAM > 1 ? index : 0; }
+  INLINE u32 first_row() const { return in_team() * BANDS * 64; }
+  INLINE void sync() const { barrier_sync(WARPGROUP_BARRIER + index, 128); }
+};
+
+// This block's part of its cluster's work.
+INLINE Work block_share(Work work) {
+  work.m += rank_m() * OUT_TILE_M;
+  work.n += rank_n() * OUT_TILE_N;
+  if constexpr (CLUSTER_K > 1) {
+    work.k_begin = work.k_end * rank_k() / CLUSTER_K;
+    work.k_end = work.k_end * (rank_k() + 1) / CLUSTER_K;
+  }
+  return work;
+}

@@ -1,0 +1,56 @@
+// The elementwise primitives of autotune/fusion/tree.py. APPROXIMATE is set only when no output has more than 16 bits.
+#pragma once
+#include "convert.cuh"
+
+namespace op {
+
+constexpr float LOG2_E = 1.4426950408889634f;
+
+INLINE Compute infinity() { return __uint_as_float(0x7f800000); }
+INLINE Compute neg(Compute x) { return -x; }
+INLINE Compute abs(Compute x) { return ::fabs(x); }
+INLINE Compute sqrt(Compute x) { return ::sqrt(x); }
+INLINE Compute erf(Compute x) { return ::erf(x); }
+INLINE Compute log(Compute x) { return ::log(x); }
+INLINE Compute exp(Compute x) { return APPROXIMATE ? __expf(x) : ::exp(x); }
+INLINE Compute tanh(Compute x) { return APPROXIMATE ? approximate_tanh(x) : ::tanh(x); }
+
+INLINE Compute sigmoid(Compute x) {
+  return APPROXIMATE ? approximate_reciprocal(1 + approximate_exp2(-LOG2_E * x)) : 1 / (1 + ::exp(-x));
+}
+
+// Not inlined: their exact range reduction is long, and a tile has hundreds of calls.
+__noinline__ Compute sin(Compute x) { return ::sin(x); }
+__noinline__ Compute cos(Compute x) { return ::cos(x); }
+
+INLINE Compute add(Compute a, Compute b) { return a + b; }
+INLINE Compute sub(Compute a, Compute b) { return a - b; }
+INLINE Compute mul(Compute a, Compute b) { return a * b; }
+INLINE Compute div(Compute a, Compute b) { return APPROXIMATE ? __fdividef(a, b) : a / b; }
+INLINE Compute lt(Compute a, Compute b) { return a < b; }
+INLINE Compute le(Compute a, Compute b) { return a <= b; }
+INLINE Compute eq(Compute a, Compute b) { return a == b; }
+INLINE Compute ne(Compute a, Compute b) { return a != b; }
+INLINE Compute where(Compute condition, Compute a, Compute b) { return condition != 0 ? a : b; }
+
+INLINE Compute minimum(Compute a, Compute b) {
+  return same_type<Compute, float> ? minimum_or_nan(a, b) : a < b || a != a ? a : b;
+}
+
+INLINE Compute maximum(Compute a, Compute b) {
+  return same_type<Compute, float> ? maximum_or_nan(a, b) : a > b || a != a ? a : b;
+}
+
+template <class T> INLINE Compute cast(Compute x) { return widen<Compute>(narrow<T>(x)); }
+
+}  // namespace op
+
+struct Add {
+  static INLINE Compute identity() { return 0; }
+  static INLINE Compute combine(Compute a, Compute b) { return a + b; }
+};
+
+struct Maximum {
+  static INLINE Compute identity() { return -op::infinity(); }
+  static INLINE Compute combine(Compute a, Compute b) { return op::maximum(a, b); }
+};

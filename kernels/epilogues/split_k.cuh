@@ -1,0 +1,65 @@
+// Adds up the parts of a tile whose K was shared out. Both ways add in K order, so results repeat bit for bit.
+#pragma once
+#include "epilogues/chunk.cuh"
+
+constexpr int PIECE_SUMS = 16 / sizeof(Sum), BAND_PIECES = BAND_SUMS / PIECE_SUMS, PIECES = BANDS * BAND_PIECES;
+using Piece = Packed<Sum, PIECE_SUMS>;
+
+INLINE Sum* piece_in(Sums& sums, int piece) { return &sums.at[piece / BAND_PIECES][piece % BAND_PIECES * PIECE_SUMS]; }
+
+INLINE Piece piece_of(Sums& sums, int piece) {
+  Piece values;
+  UNROLL for (int i = 0; i < PIECE_SUMS; ++i) values.at[i] = piece_in(sums, piece)[i];
+  return values;
+}
+
+INLINE void add_piece(Sums& sums, int piece, const Piece& values, bool first) {
+  UNROLL for (int i = 0; i < PIECE_SUMS; ++i) piece_in(sums, piece)[i] = first ? values.at[i] : piece_in(sums, piece)[i] + values.at[i];
+}
+
+// The blocks that split K in a cluster finish a tile's chunks in turn.
+INLINE bool finishes_chunk(Consumer consumer, int chunk) { return (consumer.in_team() * CHUNKS + chunk) % CLUSTER_K == rank_k(); }
+
+// Through the blocks' own stages, which are idle by now. A second cluster barrier must precede their next use.
+INLINE void sum_over_cluster(Sums& sums, Consumer consumer) {
+  const auto slot = [&](int piece) { return (piece * TEAM * 128 + threadIdx.x) * 16; };
+  barrier_sync(TEAM_BARRIER, 128 * TEAM);
+  UNROLL for (int piece = 0; piece < PIECES; ++piece) shared<Piece>(slot(piece)) = piece_of(sums, piece);
+  fence_for_copy_engine();
+  cluster_sync();
+  UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+    if (!finishes_chunk(consumer, chunk)) continue;
+    UNROLL for (int part = 0; part < CLUSTER_K; ++part)
+      UNROLL for (int piece = 0; piece < PIECES; ++piece) {
+        const int band = piece / BAND_PIECES >> (GATED && SWAP), column = piece % BAND_PIECES * PIECE_SUMS * 2 % OUT_TILE_N;
+        if (band * BAND_CHUNKS + column / CHUNK_N == chunk)
+          add_piece(sums, piece, load_from_peer<Piece>(slot(piece), part * MULTICAST + multicast_rank()), part == 0);
+      }
+  }
+}
+
+// Through global memory. Nobody waits: each unit leaves its sums in its own slot, and the last to arrive adds them all.
+// Returns whether this warpgroup now holds the whole sum.
+INLINE bool sum_over_units(Sums& sums, Consumer consumer, const Schedule& schedule, const Work& work) {
+  if (work.first_unit == work.last_unit) return true;
+  const u32 member = multicast_rank() * TEAM + consumer.in_team();
+  // From one part to the next the unit or the tile goes up, so their sum names a slot.
+  const auto slot = [&](int unit) {
+    const u64 index = u64(unit + work.split_tile) * MULTICAST * TEAM + member;
+    return static_cast<Piece*>(schedule.partial_sums) + index * PIECES * 128 + warpgroup_thread();
+  };
+  UNROLL for (int piece = 0; piece < PIECES; ++piece) slot(work.unit)[128 * piece] = piece_of(sums, piece);
+  consumer.sync();
+  bool last = false;
+  if (warpgroup_thread() == 0) {
+    fence_device();
+    last = atomicAdd(&schedule.counters[work.split_tile * MULTICAST * TEAM + member], 1u) == u32(work.last_unit - work.first_unit);
+    fence_device();
+  }
+  if (!barrier_any(WARPGROUP_BARRIER + consumer.index, 128, last)) return false;
+  sums = {};
+  constexpr int IN_FLIGHT = greater(8 / PIECES, 1);
+  _Pragma("unroll IN_FLIGHT") for (int unit = work.first_unit; unit <= work.last_unit; ++unit)
+    UNROLL for (int piece = 0; piece < PIECES; ++piece) add_piece(sums, piece, load_through_l2(slot(unit) + 128 * piece), false);
+  return true;
+}

@@ -1,0 +1,33 @@
+// One factor's tile in a stage. Its ROWS run along M for a, and along N for b.
+#pragma once
+#include "convert.cuh"
+#include "swizzled.cuh"
+
+// The tile is filled in segments of rows. Those of a gated factor come from its two halves in turn, so that one thread
+// ends up with the gate and the up sum of an element, and the weights need no re-packing.
+template <int ROW_COUNT, int SEGMENT_ROWS, bool IS_K_MAJOR, bool IS_GATED> struct FactorTile {
+  static constexpr int ROWS = ROW_COUNT, SEGMENT = SEGMENT_ROWS;
+  static constexpr bool K_MAJOR = IS_K_MAJOR;
+  using Layout = Swizzled<Factor, K_MAJOR ? TILE_K : ROWS, K_MAJOR ? ROWS : TILE_K, K_MAJOR ? TILE_K : SEGMENT>;
+
+  static constexpr u32 origin(u32 row, u32 k) { return K_MAJOR ? Layout::origin(k, row) : Layout::origin(row, k); }
+
+  // The factor's row that fills a tile's `row`, where the tile's output starts at `start` of `outputs`.
+  static INLINE int source_row(int start, int row, int outputs) {
+    if constexpr (!IS_GATED) return start + row;
+    return start + row / (2 * SEGMENT) * SEGMENT + row % SEGMENT + row / SEGMENT % 2 * outputs;
+  }
+
+  // COUNT values that are adjacent in K.
+  template <int COUNT> static INLINE Packed<Sum, COUNT> read(u32 tile, u32 row, u32 k) {
+    Packed<Factor, COUNT> stored;
+    if constexpr (K_MAJOR) stored = shared<Packed<Factor, COUNT>>(tile + Layout::offset(k, row));
+    else UNROLL for (int i = 0; i < COUNT; ++i) stored.at[i] = shared<Factor>(tile + Layout::offset(row, k + i));
+    Packed<Sum, COUNT> values;
+    UNROLL for (int i = 0; i < COUNT; ++i) values.at[i] = widen<Sum>(stored.at[i]);
+    return values;
+  }
+};
+
+using TileA = FactorTile<TILE_M, SEGMENT_M, A_K_MAJOR, GATED && SWAP>;
+using TileB = FactorTile<TILE_N, SEGMENT_N, B_K_MAJOR, GATED && !SWAP>;

@@ -1,0 +1,23 @@
+// The 64-bit descriptor by which wgmma finds an operand in shared memory (PTX ISA, "Matrix Descriptor Format").
+#pragma once
+#include "loaders/factor_tile.cuh"
+#include "ptx/mma.cuh"
+#include "ring.cuh"
+
+constexpr int MMA_K = 32 / sizeof(Factor);
+
+template <class Tile> struct Descriptor {
+  static constexpr u32 STRIP_BYTES = Tile::Layout::STRIP_BYTES;
+  static constexpr u32 NEXT_STRIP = Tile::K_MAJOR ? 16 : TILE_K * STRIP_BYTES;  // unused when K-major
+  static constexpr u32 NEXT_EIGHT_ROWS = 8 * STRIP_BYTES;
+  static constexpr u32 SWIZZLE_MODE = STRIP_BYTES == 128 ? 1 : STRIP_BYTES == 64 ? 2 : 3;
+  u32 low;
+
+  // In a cluster an address also holds the block's rank, above bit 17.
+  INLINE Descriptor(u32 tile, u32 first_row)
+      : low(((shared_address(tile) & 0x3ffff) + Tile::origin(first_row, 0)) / 16 | NEXT_STRIP / 16 << 16) {}
+
+  INLINE u64 at(u32 row, u32 k) const {
+    return u64(NEXT_EIGHT_ROWS / 16 | SWIZZLE_MODE << 30) << 32 | (low + Tile::origin(row, k) / 16);
+  }
+};

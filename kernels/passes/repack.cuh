@@ -1,0 +1,77 @@
+// Copies a factor that TMA or the tensor cores cannot read into aligned lines. The builder defines Element.
+#pragma once
+#include "ptx/control.cuh"
+#include "ptx/shared.cuh"
+
+struct Repack {
+  const Element* from;
+  Element* to;                                   // [batches, outer, pitch]
+  i64 stride_inner, stride_outer, stride_batch;  // of `from`
+  u32 inner, outer, pitch;
+  u32 blocks, batch_blocks;
+};
+
+struct RepackParams { Repack jobs[2]; };
+
+constexpr int THREADS = 256, PIECE = 16 / sizeof(Element), PIECES_PER_THREAD = 4, SQUARE = 64;
+using Words = Packed<u32, 4>;
+
+// 16 bytes from any address, by aligned loads. Each of those holds a wanted byte, so none leaves the array's pages.
+INLINE Words load_unaligned(const Element* from, u32 wanted_bytes) {
+  const u32 skew = u64(from) % 16;
+  const Words* aligned = reinterpret_cast<const Words*>(reinterpret_cast<const u8*>(from) - skew);
+  const Words low = aligned[0], high = skew + wanted_bytes > 16 ? aligned[1] : Words{};
+  u32 words[8];
+  UNROLL for (int i = 0; i < 4; ++i) words[i] = low.at[i], words[4 + i] = high.at[i];
+  UNROLL for (int i = 0; i < 6; ++i) words[i] = skew & 8 ? words[i + 2] : words[i];
+  UNROLL for (int i = 0; i < 5; ++i) words[i] = skew & 4 ? words[i + 1] : words[i];
+  Words piece;
+  UNROLL for (int i = 0; i < 4; ++i) piece.at[i] = __funnelshift_r(words[i], words[i + 1], skew % 4 * 8);
+  return piece;
+}
+
+// What lands in the padding does not matter: the tensor map ends before it.
+INLINE void realign(const Repack& job, const Element* from, Element* to, u32 block) {
+  const u32 line_pieces = job.pitch / PIECE;
+  const u64 first = u64(block) * THREADS * PIECES_PER_THREAD;
+  const u32 first_line = first / line_pieces, first_piece = first - u64(first_line) * line_pieces;
+  Words pieces[PIECES_PER_THREAD] = {};
+  UNROLL for (int i = 0; i < PIECES_PER_THREAD; ++i) {
+    const u32 piece = first_piece + i * THREADS + threadIdx.x;
+    const u32 line = first_line + piece / line_pieces, start = piece % line_pieces * PIECE;
+    if (line < job.outer && start < job.inner)
+      pieces[i] = load_unaligned(from + line * job.stride_outer + start, lesser<u32>(job.inner - start, PIECE) * sizeof(Element));
+  }
+  UNROLL for (int i = 0; i < PIECES_PER_THREAD; ++i)
+    if (const u64 piece = first + i * THREADS + threadIdx.x; piece < u64(job.outer) * line_pieces)
+      reinterpret_cast<Words*>(to)[piece] = pieces[i];
+}
+
+// Any strides: reads a square along the outer axis and writes it along the inner one.
+INLINE void transpose(const Repack& job, const Element* from, Element* to, u32 block) {
+  constexpr int ROW_BYTES = SQUARE * sizeof(Element) + greater<int>(4, sizeof(Element));  // padded against bank conflicts
+  const u32 squares = ceil_div(job.inner, SQUARE), inner = block % squares * SQUARE, outer = block / squares * SQUARE;
+  const u32 fast = threadIdx.x % SQUARE, first_slow = threadIdx.x / SQUARE;
+  Element held[SQUARE * SQUARE / THREADS] = {};
+  UNROLL for (int i = 0; i < SQUARE * SQUARE / THREADS; ++i)
+    if (const u32 slow = first_slow + i * (THREADS / SQUARE); inner + slow < job.inner && outer + fast < job.outer)
+      held[i] = from[(inner + slow) * job.stride_inner + (outer + fast) * job.stride_outer];
+  UNROLL for (int i = 0; i < SQUARE * SQUARE / THREADS; ++i)
+    shared<Element>((first_slow + i * (THREADS / SQUARE)) * ROW_BYTES + fast * sizeof(Element)) = held[i];
+  __syncthreads();
+  UNROLL for (int i = 0; i < SQUARE * SQUARE / THREADS; ++i)
+    if (const u32 slow = first_slow + i * (THREADS / SQUARE); inner + fast < job.inner && outer + slow < job.outer)
+      to[u64(outer + slow) * job.pitch + inner + fast] = shared<Element>(fast * ROW_BYTES + slow * sizeof(Element));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) repack(const __grid_constant__ RepackParams params) {
+  const bool second = blockIdx.x >= params.jobs[0].blocks;
+  const Repack& job = params.jobs[second];
+  const u32 block = blockIdx.x - (second ? params.jobs[0].blocks : 0), batch = block / job.batch_blocks;
+  const Element* from = job.from + batch * job.stride_batch;
+  Element* to = job.to + u64(batch) * job.outer * job.pitch;
+  allow_next_kernel();
+  wait_for_previous_kernel();
+  if (job.stride_inner == 1) realign(job, from, to, block % job.batch_blocks);
+  else transpose(job, from, to, block % job.batch_blocks);
+}

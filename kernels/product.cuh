@@ -1,0 +1,101 @@
+// The kernel. The builder has included one Scheduler, Loader, multiply() and Fusion above this file.
+// Threads: CONSUMERS warpgroups, then the loader's warp, then the scheduler's if its answers are queued.
+#pragma once
+#include "epilogues/epilogue.cuh"
+
+INLINE void prefetch_weights(const Params& params, const Work& work) {
+  const int k_tile = work.k_begin + lane();
+  if (lane() < params.schedule.l2_prefetch && k_tile < work.k_end)
+    Loader(params.products[0], work).prefetch_weights(work.k_origin + k_tile * TILE_K);
+  __syncwarp();
+}
+
+INLINE void produce(const Params& params) {
+  Feed feed;
+  Pipeline stage;
+  if constexpr (QUEUED) wait_for_previous_kernel();
+  Work work = feed.next(params);
+  if constexpr (!QUEUED) {
+    // L2 is coherent, so a prefetch is harmless even while the previous kernel still writes.
+    prefetch_weights(params, work);
+    wait_for_previous_kernel();
+  }
+  allow_next_kernel();
+  for (; work; work = feed.next(params)) {
+    const Loader loader(params.products[work.product()], work);
+    ROLLED for (int k_tile = work.k_begin; k_tile < work.k_end; ++k_tile, stage.advance()) {
+      stage.acquire();
+      if (elect_one()) {
+        mbarrier_arrive_expecting(stage.full_barrier(), Pipeline::STAGE_BYTES);
+        loader.load(work.k_origin + k_tile * TILE_K, stage);
+      }
+    }
+    // The consumers add up their parts in the stages, between these two barriers.
+    if constexpr (CLUSTER_K > 1) cluster_sync<false>(), cluster_sync<false>();
+  }
+}
+
+INLINE void consume(const Params& params, Consumer consumer) {
+  Feed feed;
+  Pipeline stage;
+  Epilogue epilogue;
+  Work work = feed.next(params);
+  wait_for_previous_kernel();
+  allow_next_kernel();
+  // In ping-pong the warpgroups take tiles and the tensor cores in turn, so one's epilogue hides behind the other's sums.
+  const auto pass_turn = [&] {
+    if constexpr (PINGPONG) barrier_arrive(TURN_BARRIER + 1 - consumer.index, 256);
+  };
+  if (consumer.index == 1) pass_turn();
+  for (u32 turn = 0; work; work = feed.next(params), turn ^= 1) {
+    if (PINGPONG && turn != consumer.index) {
+      stage.skip(work.k_end - work.k_begin);
+      continue;
+    }
+    const Place place = {params.products[work.product()], work, consumer};
+    Sums sums;
+    epilogue.fetch(place);
+    if constexpr (PINGPONG) barrier_sync(TURN_BARRIER + consumer.index, 256);
+    multiply(sums, stage, consumer, place.product, work, pass_turn);
+    epilogue.stage(place);
+    if constexpr (CLUSTER_K > 1) sum_over_cluster(sums, consumer);
+    if (!STREAM_K || sum_over_units(sums, consumer, params.schedule, work)) epilogue.store(sums, place);
+    if constexpr (CLUSTER_K > 1) __syncwarp(), cluster_sync<false>();
+  }
+  epilogue.drain();
+}
+
+// A block must outlive its peers' arrivals at its barriers.
+INLINE void leave() {
+  if constexpr (MULTICAST > 1 && CLUSTER_K == 1) __syncwarp(), cluster_sync<false>();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_constant__ Params params) {
+  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  if (warp == 0) {
+    Pipeline::init(), Feed::init(), Epilogue::init();
+    mbarrier_publish_init();
+    fence_for_copy_engine();
+  } else if (warp == 1 && elect_one()) {
+    prefetch_map(params.products[0].map_a), prefetch_map(params.products[0].map_b);
+    if (TMA_EPILOGUE) prefetch_map(params.products[0].tensor_maps[0]);
+  }
+  __syncwarp();
+  __syncthreads();
+  if constexpr (MULTICAST > 1) cluster_sync<false>();
+
+  if (warp >= 4 * CONSUMERS) {
+    if constexpr (CONSUMER_REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
+    if (warp == 4 * CONSUMERS) {
+      produce(params);
+      leave();
+    } else if (QUEUED && warp == 4 * CONSUMERS + 1 && lane() == 0 && cluster_rank() == 0) {
+      wait_for_previous_kernel();
+      Feed::publish(params);
+    }
+  } else {
+    if constexpr (CONSUMER_REGISTERS > 0) grow_registers<CONSUMER_REGISTERS>();
+    consume(params, Consumer{warp / 4});
+    leave();
+  }
+}

@@ -1,0 +1,41 @@
+// The tensor memory accelerator, on maps of rank 3. Loads fill what lies outside the tensor with zeros; stores skip it.
+#pragma once
+#include "ptx/shared.cuh"
+
+struct Coordinates { int inner, outer, batch; };
+
+INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+INLINE void tma_load(const TensorMap& map, Coordinates at, u32 to, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];"
+               ::"r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)), "r"(at.inner), "r"(at.outer), "r"(at.batch)
+               : "memory");
+}
+
+// Fills the same offset, and signals the same barrier, in each block whose rank is a set bit of `ranks`.
+INLINE void tma_load_multicast(const TensorMap& map, Coordinates at, u32 to, u32 barrier, u16 ranks) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+               " [%0], [%1, {%3, %4, %5}], [%2], %6;"
+               ::"r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)), "r"(at.inner), "r"(at.outer), "r"(at.batch),
+               "h"(ranks) : "memory");
+}
+
+INLINE void tma_prefetch_to_l2(const TensorMap& map, Coordinates at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
+               ::"l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch) : "memory");
+}
+
+INLINE void tma_store(const TensorMap& map, Coordinates at, u32 from) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];"
+               ::"l"(&map), "r"(shared_address(from)), "r"(at.inner), "r"(at.outer), "r"(at.batch) : "memory");
+}
+
+INLINE void tma_commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Blocks until at most PENDING of this thread's committed groups still have shared memory to read.
+template <int PENDING> INLINE void tma_wait_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// Orders this thread's ordinary shared-memory accesses before later ones by the copy engine.
+INLINE void fence_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

@@ -1,0 +1,45 @@
+// A ring of shared-memory slots between a writer and its readers. Each slot has a full and an empty barrier.
+#pragma once
+#include "block.cuh"
+
+template <int SLOTS, u32 BARRIERS> struct Ring {
+  u32 slot = 0, phase = 0;
+
+  // By one warp.
+  static INLINE void init(u32 readers) {
+    static_assert(SLOTS <= 32);
+    if (lane() < SLOTS) mbarrier_init(BARRIERS + 8 * lane(), 1), mbarrier_init(BARRIERS + 8 * (SLOTS + lane()), readers);
+  }
+
+  INLINE u32 full_barrier() const { return BARRIERS + 8 * slot; }
+  INLINE u32 empty_barrier() const { return BARRIERS + 8 * (SLOTS + slot); }
+  INLINE void acquire() const { mbarrier_wait(empty_barrier(), phase ^ 1); }
+
+  INLINE void advance() {
+    if (++slot == SLOTS) slot = 0, phase ^= 1;
+  }
+
+  INLINE void skip(u32 slots) {
+    phase ^= (slot + slots) / SLOTS & 1;
+    slot = (slot + slots) % SLOTS;
+  }
+};
+
+// The ring of factor tiles, from the loader to the mainloop.
+struct Pipeline : Ring<STAGES, PIPELINE_BARRIERS> {
+  static constexpr u32 A_BYTES = TILE_M * TILE_K * sizeof(Factor), STAGE_BYTES = A_BYTES + TILE_N * TILE_K * sizeof(Factor);
+  static_assert(STAGES * STAGE_BYTES == PIPELINE_BYTES);
+
+  // A multicast fills a stage in several blocks at once, so each waits for the consumer warps of them all.
+  static INLINE void init() { Ring::init(4 * TEAM * MULTICAST); }
+
+  INLINE u32 a() const { return slot * STAGE_BYTES; }
+  INLINE u32 b() const { return a() + A_BYTES; }
+  INLINE void wait() const { mbarrier_wait(full_barrier(), phase); }
+
+  INLINE void release() const {
+    if (lane() >= MULTICAST) return;
+    if constexpr (MULTICAST == 1) mbarrier_arrive(empty_barrier());
+    else mbarrier_arrive_at_peer(empty_barrier(), rank_k() * MULTICAST + lane());
+  }
+};
