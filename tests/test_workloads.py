@@ -98,6 +98,11 @@ def test_bad_source(source, message):
         read_problem(source)
 
 
+@pytest.mark.parametrize("name", ["ж", "文\u00d7", "µ"])
+def test_a_short_name_in_utf8_is_not_taken_for_another_encoding(read, name):
+    assert read(f"name,m,n,k\n{name},1,2,3\n")[0].name == name
+
+
 def test_limits(read, monkeypatch):
     with pytest.raises(InputError, match=f"at most {MAX_ROWS}"):
         merged(Row(Gemm(m=m, n=8, k=8)) for m in range(10**9))

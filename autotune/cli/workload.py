@@ -68,4 +68,5 @@ def workload(
     """Print the problems of workloads as canonical CSV."""
     from autotune.workloads import to_csv
 
-    sys.stdout.write(to_csv(rows_from(workloads, tokens, tensor_parallel, separate_projections)))
+    rows = rows_from(workloads, tokens, tensor_parallel, separate_projections)
+    typer.echo(to_csv(rows).encode(), nl=False)  # UTF-8 in any locale

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from autotune.files import write_atomically
-from autotune.problems import Gemm, Problem
+from autotune.problems import Gemm, GroupedGemm, Problem
 from autotune.workloads.row import Row, merged
 from autotune.workloads.spreadsheet import decoded, read_csv, to_csv
 
@@ -56,7 +56,7 @@ def folded(rows: Iterable[Row]) -> Iterator[Row]:
     families: defaultdict[tuple[Problem, str], list[Row]] = defaultdict(list)
     for row in rows:
         problem = row.problem
-        if row.name or not isinstance(problem, Gemm) or getattr(problem, "group_sizes", ()):
+        if row.name or not isinstance(problem, Gemm) or (isinstance(problem, GroupedGemm) and problem.group_sizes):
             yield row
         else:
             families[problem.resized(m=0), problem.misaligned].append(row)

@@ -67,7 +67,7 @@ class _Reader:
         if isinstance(source, str) and not is_file:
             if source.lower() in SUITES:
                 source = SUITES[source.lower()]
-            elif "=" in source and "/" not in source.partition("=")[0]:
+            elif not source.strip() or ("=" in source and "/" not in source.partition("=")[0]):
                 return [read_inline(source)]
             elif source in CLASSES:
                 raise InputError(f"inline text is one argument, so quote it: '{source} m=16 n=4096 k=4096'")

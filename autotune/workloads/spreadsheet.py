@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
@@ -19,7 +20,12 @@ from autotune.workloads.columns import (
 from autotune.workloads.row import Row
 
 DELIMITERS = ",;\t|"
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+ENCODINGS = [
+    "utf_8",
+    "utf_32",
+    "utf_16",
+    "cp1252",
+]  # the first that fits: a few names are too little text to guess from
 HEADER_SEARCH_LINES = 50
 
 # A spreadsheet runs a cell that starts with one of =+-@, unless an apostrophe comes first.
@@ -50,7 +56,8 @@ def to_csv(rows: Iterable[Row]) -> str:
 def decoded(data: bytes, label: str) -> str:
     from charset_normalizer import from_bytes  # slow to import, and inline text needs none
 
-    match = from_bytes(data, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+    matches = from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if match is None or "\0" in str(match):
         raise InputError(f"{label} is not text; save a spreadsheet as CSV")
     return str(match)
@@ -64,7 +71,11 @@ def records(text: str, label: str, headings: Sequence[str], lines_above: int = 0
     lines = io.StringIO(text, newline=None).readlines()
     known, line_number, delimiter = max(
         (
-            (len({column_name(cell.strip(' "')) for cell in line.strip().split(mark)} & {*headings}), number, mark)
+            (
+                len({column_name(cell.strip(' "')) for cell in line[:4096].strip().split(mark)} & {*headings}),
+                number,
+                mark,
+            )
             for number, line in islice(enumerate(lines, 1), lines_above, lines_above + HEADER_SEARCH_LINES)
             for mark in DELIMITERS
         ),

@@ -62,7 +62,7 @@ def _rows(config: Json, options: ModelOptions, skipped: Skipped) -> Iterator[Row
             if stack.family == "gpt2" and layer.part != "head":
                 fields["b_layout"] = "row"  # Conv1D stores [k, n]
             for tokens in dict.fromkeys(options.tokens or DEFAULT_TOKENS):
-                yield Row(_problem(layer, tokens, fields), name, layer.count)
+                yield Row(_problem(layer, tokens, fields), name, layer.repeats)
 
 
 def _problem(layer: Layer, tokens: int, fields: dict[str, Any]) -> Gemm:

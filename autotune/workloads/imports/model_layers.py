@@ -28,7 +28,7 @@ class Layer(NamedTuple):
     name: str
     n: int
     k: int
-    count: int
+    repeats: int
     part: str  # attention, mlp or head; quantization goes by part
     bias: bool = False
     experts: int = 0
@@ -164,6 +164,8 @@ class Stack:
         keys_of_shared = ("shared_expert_intermediate_size", "shared_intermediate_size")
         if shared_width := self.number(*keys_of_shared, default=shared * expert_width):
             yield from self._mlp("shared ", shared_width, sparse)
+        if self.number("shared_expert_intermediate_size", default=0):
+            yield Layer("shared weight", 1, self.hidden, sparse, "head")
 
     def _sparse_depth(self) -> int:
         step = self.number("decoder_sparse_step", "interleave_moe_layer_step", default=1)
