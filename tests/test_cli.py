@@ -86,6 +86,15 @@ def test_bench_prints_rows_and_means(run):
     assert "no target" not in out
 
 
+def test_bench_takes_a_model_config_beside_another_workload(run):
+    sizes = {"hidden_size": 64, "intermediate_size": 256, "num_attention_heads": 4, "num_hidden_layers": 1}
+    Path("config.json").write_text(json.dumps({"model_type": "llama", "vocab_size": 512} | sizes))
+    status, out, _ = run("bench", "config.json", PROBLEM, "--tokens", "40")
+    assert status == 0
+    assert "4.00x 2.00x gemm m=512 n=4096 k=4096 1 of 1" in out
+    assert run("bench", PROBLEM, "--tokens", "40")[0] == 2
+
+
 def test_bench_goes_on_after_a_failure_and_names_missing_baselines(run):
     status, out, err = run("bench", f"m={WRONG_M} n=8 k=8", "m=1 n=8 k=8")
     assert status == 1

@@ -33,10 +33,7 @@ def bench(
     separate_projections: SeparateProjections = False,
 ) -> None:
     """Verify the public call, and time it beside the libraries and the floor. Exits 1 if a problem fails."""
-    by_workload: dict[str, dict[Problem, None]] = {}
-    for workload in workloads or [""]:
-        rows = rows_from([workload] if workload else None, tokens, tensor_parallel, separate_projections)
-        by_workload[workload] = dict.fromkeys(problem for row in rows for problem in row.problems())
+    by_workload = _problems_by_workload(workloads or [], tokens, tensor_parallel, separate_projections)
     problems = list(dict.fromkeys(problem for group in by_workload.values() for problem in group))
     load_tables(tables)
     device = required_gpu()
@@ -54,6 +51,20 @@ def bench(
     _print_means([*by_workload.items(), *([("overall", problems)] if len(by_workload) > 1 else [])], results)
     print_missing_baselines(results.values())
     exit_if_failed(len(problems) - len(results), len(problems))
+
+
+def _problems_by_workload(
+    workloads: Sequence[str], tokens: str | None, tensor_parallel: int, separate_projections: bool
+) -> "dict[str, Collection[Problem]]":
+    if not workloads:
+        rows_from(workloads)  # raises the error that every command gives
+    # A workload that is read alone refuses a model's options, unless it is a model's config or folder.
+    models = [name for name in workloads if name.endswith(".json") or os.path.isdir(name)] or workloads  # noqa: PTH112
+    rows = {
+        name: rows_from([name], tokens, tensor_parallel, separate_projections) if name in models else rows_from([name])
+        for name in workloads
+    }
+    return {name: dict.fromkeys(problem for row in rows[name] for problem in row.problems()) for name in rows}
 
 
 def required_gpu() -> "Device":
