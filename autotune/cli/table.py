@@ -23,7 +23,7 @@ table = typer.Typer(help="Merge, compare and re-check tables.", no_args_is_help=
 
 @table.command()
 def merge(
-    tables: Annotated[list[Path], typer.Argument(metavar="TABLE...")],
+    tables: Annotated[list[Path], typer.Argument(metavar="TABLE")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The merged table. If it exists, it is merged too.")],
 ) -> None:
     """Keep, for each problem and device, the entry with the better ratio to its own run's library time."""
