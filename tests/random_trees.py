@@ -3,12 +3,18 @@
 OPERANDS = ("alpha", "beta", "row[m]", "row2[m]", "bias[n]", "gain[n]", "skip[m, n]", "aux[m, n]")
 CONSTANTS = ("0.5", "2", "-1.25", "0.1", "3")
 # {x} depends on the sum; {y} and {z} need not. Growth, poles and domains are fenced in.
+# Offsets of 0.3 keep common values off discontinuities, where the bounds would allow either side.
 FORMS = (
     *("{x} + {y}", "{y} - {x}", "{x} * {y}", "{x} * alpha + {y}", "{x} + beta * c[m, n]", "-{x}", "abs({x})"),
     *("{x} / (1 + abs({y}))", "tanh({x}) ** 3", "(1 + abs({x})) ** -2", "exp(minimum({x}, 2))", "log(1 + abs({x}))"),
     *("sqrt(abs({x}) + 0.25)", "maximum({x}, {y})", "minimum({x}, {y})", "clamp({x}, -1, 1.5)", "snake({x}, 1.5)"),
-    *("where({x} < {y}, {z}, {x})", "where({y} >= 0, {x}, {z})", "{x} * ({y} > 0.25)", "{x} + ({x} <= {y})"),
-    *("{x} + (int8({x}) == 1)", "{x} * (int32({y}) != 0)", "{x} + bool(relu({y}))", "e8m0(abs({x}) + 0.5)"),
+    *(
+        "where({x} < {y} - 0.3, {z}, {x})",
+        "where({y} >= 0, {x}, {z})",
+        "{x} * ({y} > 0.25)",
+        "{x} + ({x} <= {y} + 0.3)",
+    ),
+    *("{x} + (int8({x}) == 1)", "{x} * (int32({y}) != 0)", "{x} + bool(relu({y}))", "e8m0(abs({x}) + 0.3)"),
     *(f"{name}({{x}})" for name in ("tanh", "sigmoid", "erf", "sin", "cos", "bf16", "fp16", "fp32", "e4m3", "e5m2")),
     *(f"{name}({{x}})" for name in ("relu", "leaky_relu", "silu", "hardswish", "gelu", "gelu_tanh")),
     *(f"d{name}({{x}}, {{y}})" for name in ("relu", "silu", "sigmoid", "tanh", "gelu", "gelu_tanh")),
