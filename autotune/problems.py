@@ -50,6 +50,10 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_un
         self._choose("out_layout", "row", "strided")
         if self.tree.gated and self.n % 2:
             raise InputError(f"gate and up are the halves of the sum, so n must be even, not {self.n}")
+        if self.tree.gated and self.scaling == "block" and self.n % (2 * SCALE_BLOCK):
+            raise InputError(f"with block scales, gate and up must each be whole blocks of 128 columns; n is {self.n}")
+        if self.op == "gemm" and (by_group := [name for name, index, _ in self.tree.operands if "g" in index]):
+            raise InputError(f"{by_group[0]} is indexed by group, but only grouped products have groups")
         self._settle_alignment()
 
     def _set(self, name: str, value: object) -> None:
@@ -119,6 +123,10 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_un
         return output.dtype or (self.compute_dtype if output.reduce else self.out_dtype)
 
     @property
+    def ragged_axis(self) -> str:
+        return str(getattr(self, "ragged", ""))
+
+    @property
     def op(self) -> str:
         return str(self.__struct_config__.tag)
 
@@ -185,6 +193,8 @@ class GroupedGemm(Gemm, frozen=True, kw_only=True, tag="grouped_gemm"):
         self._choose("ragged", "m", "k", "list")
         self._choose("scaling", *(("none", "block") if self.ragged == "m" else ("none",)))
         self._set("group_sizes", tuple(_size("a group size", size) for size in self.group_sizes))
+        if self.ragged == "k" and self.tree.gated:
+            raise InputError("gate and up do not apply to a product with ragged K")
         if self.batch != 1:
             raise InputError(f"a grouped product has no batch, but batch is {self.batch}")
         if self.group_sizes and (len(self.group_sizes) != self.groups or sum(self.group_sizes) > self.ragged_size):

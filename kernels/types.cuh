@@ -32,3 +32,9 @@ constexpr int ceil_div(int value, int divisor) { return (u32(value) + divisor - 
 #define INLINE __forceinline__
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
+
+#ifdef __CUDACC_RTC__
+#define OFFSET_OF(type, field) u64(__INTADDR__(&static_cast<type*>(nullptr)->field))  // NVRTC has no offsetof
+#else
+#define OFFSET_OF __builtin_offsetof
+#endif

@@ -1,1 +1,1 @@
-"""Turns a config into a cubin, and estimates its time."""
+"""Config and tree -> source -> cubin, and the cost model."""

@@ -31,7 +31,7 @@ class Node(NamedTuple):
 
 class Operand(NamedTuple):
     name: str
-    index: Index
+    index: Index  # type: ignore[assignment]  # hides tuple.index, which nothing needs
     # Scalar operands that multiply every use of this [m, n] operand. If one is zero, it is not read and counts as 0.
     guards: tuple[int, ...] = ()
 

@@ -26,7 +26,7 @@ __noinline__ Compute cos(Compute x) { return ::cos(x); }
 INLINE Compute add(Compute a, Compute b) { return a + b; }
 INLINE Compute sub(Compute a, Compute b) { return a - b; }
 INLINE Compute mul(Compute a, Compute b) { return a * b; }
-INLINE Compute div(Compute a, Compute b) { return APPROXIMATE ? __fdividef(a, b) : a / b; }
+INLINE Compute div(Compute a, Compute b) { return APPROXIMATE ? approximate_quotient(a, b) : a / b; }
 INLINE Compute lt(Compute a, Compute b) { return a < b; }
 INLINE Compute le(Compute a, Compute b) { return a <= b; }
 INLINE Compute eq(Compute a, Compute b) { return a == b; }

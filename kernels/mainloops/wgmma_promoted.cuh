@@ -16,7 +16,7 @@ struct BlockScales {
   }
 
   INLINE void load(Consumer consumer, const Product& product, const Work& work, int k) {
-    if (!BLOCK_SCALED || k < 0 || k >= product.k) return;
+    if (!BLOCK_SCALED || work.blank || k < 0 || k >= product.k) return;
     UNROLL for (int band = 0; band < BANDS; ++band)
       UNROLL for (int half = 0; half < 2; ++half) {
         const int row = consumer.first_row() + 64 * band + (SWAP ? 0 : fragment_row(2 * half));

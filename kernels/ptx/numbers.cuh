@@ -63,3 +63,9 @@ INLINE float approximate_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+
+// Within 2 ulp over the whole range, subnormals included, with no slow path.
+INLINE float approximate_quotient(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}

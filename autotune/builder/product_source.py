@@ -1,0 +1,111 @@
+"""The CUDA source of one kernel: its constants, then one part of each kind from kernels/."""
+
+from autotune.builder import params
+from autotune.builder.fusion_source import fusion_source
+from autotune.config import Config
+from autotune.dtypes import DTYPES
+from autotune.footprint import CONSUMER_REGISTERS, PRODUCER_REGISTERS, QUEUE_SLOT_BYTES, Footprint
+from autotune.problems import Problem
+
+_WGMMA_TYPES = {
+    "bf16": "f32.bf16.bf16",
+    "fp16": "f32.f16.f16",
+    "fp32": "f32.tf32.tf32",
+    "e4m3": "f32.e4m3.e4m3",
+    "e5m2": "f32.e5m2.e5m2",
+    "int8": "s32.s8.s8",
+}
+
+
+def product_source(problem: Problem, config: Config) -> str:
+    """Holds no size and no run-time axis, so problems and configs that differ only in those share a cubin."""
+    footprint = Footprint(problem, config)
+    shape = params.params_shape(footprint)
+    parts = [
+        f"schedulers/{config.scheduler}",
+        "schedulers/feed",
+        "loaders/tiled_tma",
+        f"mainloops/{config.mainloop}{'_promoted' * footprint.promoted}",
+        "epilogues/operands",
+        "epilogues/outputs",
+        "epilogues/reductions",
+    ]
+    structs = params.Tensor, params.Fold, params.Schedule, params.product_type(shape), params.params_type(shape)
+    return "\n".join(
+        [
+            prelude(footprint),
+            _wgmma_macros(footprint) if config.mainloop == "wgmma" else "",
+            *(f'#include "{part}.cuh"' for part in parts),
+            f"using Feed = {'QueuedFeed' if footprint.queued else 'DirectFeed'};",
+            fusion_source(footprint),
+            '#include "product.cuh"',
+            params.layout_assertions(*structs),
+        ]
+    )
+
+
+def prelude(footprint: Footprint) -> str:
+    """The types and constants that every part may use."""
+    problem, config = footprint.problem, footprint.config
+    layout = footprint.shared_layout(config.stages)
+    results = [DTYPES[problem.output_dtype(output)] for output in footprint.tree.outputs]
+    constants: dict[str, int] = {
+        **dict(zip(("TILE_M", "TILE_N", "TILE_K"), config.tile, strict=True)),
+        **dict(zip(("CLUSTER_M", "CLUSTER_N", "CLUSTER_K"), (*config.cluster, config.cluster_k), strict=True)),
+        **dict(zip(("A_K_MAJOR", "B_K_MAJOR"), footprint.k_major, strict=True)),
+        **{name.upper(): length for name, length in params.params_shape(footprint)._asdict().items()},
+        **{region: layout[region] for region in layout if region not in ("PIPELINE", "END")},
+        "STAGES": config.stages,
+        "SWAP": config.swap,
+        "GATED": footprint.tree.gated,
+        "SEGMENT_M": footprint.segment_m,
+        "SEGMENT_N": footprint.segment_n,
+        "BLOCK_SCALED": problem.scaling == "block",
+        "THREADS": footprint.threads,
+        "CONSUMERS": footprint.consumers,
+        "PINGPONG": config.schedule == "pingpong",
+        "PRODUCER_REGISTERS": PRODUCER_REGISTERS,
+        "CONSUMER_REGISTERS": CONSUMER_REGISTERS * footprint.borrows_registers,
+        "STREAM_K": config.scheduler == "stream_k",
+        "QUEUED": footprint.queued,
+        "FETCH_AHEAD": config.fetch_ahead,
+        "QUEUE_SLOT_BYTES": QUEUE_SLOT_BYTES,
+        "RAGGED_M": problem.ragged_axis == "m" and not config.swap,
+        "RAGGED_N": problem.ragged_axis == "m" and config.swap,
+        "RAGGED_K": problem.ragged_axis == "k",
+        "CHUNK_N": footprint.chunk_n,
+        "SLICE_N": footprint.slice_n,
+        "TMA_EPILOGUE": config.epilogue_schedule == "tma",
+        "STAGED_EPILOGUE": config.epilogue_schedule != "direct",
+        "EPILOGUE_STAGES": config.epilogue_stages,
+        "STRIDED_OUT": problem.out_layout == "strided",
+        "ALIGNED_OUT": problem.out_layout == "row" and not problem.is_misaligned("out"),
+        "APPROXIMATE": problem.compute_dtype == "fp32" and all(dtype.size <= 2 for dtype in results),
+        "PIPELINE_BYTES": layout["EPILOGUE"],
+        "EPILOGUE_BYTES": footprint.epilogue_offsets[1],
+        "OPERAND_BARRIER_COUNT": footprint.operand_barriers,
+    }
+    types = {"Factor": problem.dtype, "Sum": problem.sum_dtype, "Compute": problem.compute_dtype}
+    return declarations(types, constants)
+
+
+def declarations(types: dict[str, str], constants: dict[str, int]) -> str:
+    lines = ['#include "types.cuh"', *(f"using {name} = {kind};" for name, kind in types.items())]
+    lines += [f"constexpr {type(value).__name__} {name} = {int(value)};" for name, value in constants.items()]
+    return "\n".join(lines)
+
+
+def _wgmma_macros(footprint: Footprint) -> str:
+    """Inline assembly cannot loop over its operands, so the register list is spelt out here."""
+    problem, tile_n = footprint.problem, footprint.config.tile[1]
+    count, integer = tile_n // 2, problem.dtype == "int8"
+    registers = ", ".join(f"%{i}" for i in range(count))
+    scales = [] if integer else ["1", "1"]
+    transposes = [str(int(not k_major)) for k_major in footprint.k_major] if problem.element_bytes == 2 else []
+    arguments = ", ".join([f"{{{registers}}}", f"%{count}", f"%{count + 1}", "accumulate", *scales, *transposes])
+    name = f"wgmma.mma_async.sync.aligned.m64n{tile_n}k{32 // problem.element_bytes}.{_WGMMA_TYPES[problem.dtype]}"
+    sums = ", ".join(f'"+{"r" if integer else "f"}"(sums[{i}])' for i in range(count))
+    return (
+        f'#define WGMMA_INSTRUCTION "{{ .reg .pred accumulate; setp.ne.b32 accumulate, %{count + 2}, 0; '
+        f'{name} {arguments}; }}"\n#define WGMMA_SUMS(sums) {sums}'
+    )

@@ -1,0 +1,176 @@
+"""What a config occupies: threads, registers and shared memory. The kernel is given these figures and asserts them."""
+
+from functools import cached_property
+
+from autotune.arithmetic import round_up
+from autotune.config import Config
+from autotune.dtypes import DTYPES, FP8_DTYPES
+from autotune.problems import TMA_ALIGNMENT, Problem
+
+WARPGROUP = 128  # threads
+BAND = 64  # rows of one warpgroup MMA
+SWIZZLE_PERIOD = 1024  # bytes; what TMA or wgmma reads starts at a multiple of it
+MAX_BOX = 256  # elements along one side of a TMA box
+BARRIER_BYTES = 8
+QUEUE_SLOT_BYTES = 64
+REGISTERS_AT_LAUNCH = 168  # with two consumers, one of an SM's four register files holds three warps
+PRODUCER_REGISTERS, CONSUMER_REGISTERS = 40, 232  # after the loader's warpgroup has handed its surplus over
+
+
+def k_major_factors(problem: Problem, transpose_pass: bool) -> tuple[bool, bool]:
+    """Whether the kernel reads a and b with K contiguous. Where that is not their layout, a pass transposes them.
+
+    A TMA box must start on a 16-byte boundary, so an axis on which tiles start anywhere cannot be the contiguous one.
+    """
+    if problem.ragged_axis == "k":
+        return False, False
+    odd_half = problem.tree.gated and problem.out_columns * problem.element_bytes % TMA_ALIGNMENT != 0
+    return (
+        transpose_pass or problem.a_layout == "row" or problem.ragged_axis == "m",
+        transpose_pass or problem.b_layout == "col" or odd_half,
+    )
+
+
+def repacked_factors(problem: Problem, transpose_pass: bool) -> tuple[bool, bool]:
+    """Whether a and b are copied to a workspace first."""
+    a_k_major, b_k_major = k_major_factors(problem, transpose_pass)
+    return (
+        problem.is_misaligned("a") or a_k_major != (problem.a_layout == "row"),
+        problem.is_misaligned("b") or b_k_major != (problem.b_layout == "col"),
+    )
+
+
+def strip_bytes(contiguous_bytes: int) -> int:
+    """The widest swizzle that divides a contiguous extent."""
+    return min(contiguous_bytes & -contiguous_bytes, 128)
+
+
+class Footprint:
+    """M and N are the kernel's own, as in Config."""
+
+    def __init__(self, problem: Problem, config: Config) -> None:
+        self.problem, self.config, self.tree = problem, config, problem.tree
+        tile_m, tile_n, tile_k = config.tile
+        gated = self.tree.gated
+        self.gated_m, self.gated_n = gated and config.swap, gated and not config.swap
+        self.out_tile_m, self.out_tile_n = tile_m >> self.gated_m, tile_n >> self.gated_n
+        self.segment_m, self.segment_n = BAND if self.gated_m else min(tile_m, MAX_BOX), self.out_tile_n
+        self.consumers = 1 if config.schedule == "single" else 2
+        self.team = 2 if config.schedule == "cooperative" else 1  # warpgroups that share a tile
+        self.bands = tile_m // BAND // self.team
+        self.out_rows = self.out_tile_m // self.team  # of one warpgroup
+        self.chunk_n = config.epilogue_tile[1]
+        self.chunks = self.out_rows // BAND * (self.out_tile_n // self.chunk_n)
+        self.multicast = config.cluster[0] * config.cluster[1]
+        self.cluster_size = self.multicast * config.cluster_k
+        self.stage_bytes = (tile_m + tile_n) * tile_k * problem.element_bytes
+        self.queued = config.scheduler in ("dynamic_persistent", "group")
+        self.promoted = config.mainloop == "wgmma" and problem.dtype in FP8_DTYPES and problem.precision == "full"
+
+    @cached_property
+    def k_major(self) -> tuple[bool, bool]:
+        a, b = k_major_factors(self.problem, self.config.transpose_pass)
+        return (b, a) if self.config.swap else (a, b)
+
+    @cached_property
+    def slice_n(self) -> int:
+        """Columns computed at once: few, to spare registers, unless a step looks along the row."""
+        if any(node.op == "topk_softmax" for node in self.tree.nodes):
+            return self.chunk_n
+        return max(8 if self.chunk_n % 16 else 16, self.widest_block)
+
+    @property
+    def widest_block(self) -> int:
+        return max((int(node.value or 0) for node in self.tree.nodes if node.op == "block_max"), default=1)
+
+    @property
+    def partial_sum_bytes(self) -> int:
+        return self.config.tile[0] * self.config.tile[1] * DTYPES[self.problem.sum_dtype].size
+
+    @cached_property
+    def registers(self) -> int:
+        """A consumer thread's need. The sums are exact; the rest is a bound, which the tests hold against ptxas."""
+        problem, config, tile_n = self.problem, self.config, self.config.tile[1]
+        words = DTYPES[problem.sum_dtype].size // 4
+        sums = self.bands * tile_n // 2 * words
+        mainloop = 0 if config.mainloop == "wgmma" else 8 * self.bands * (words if config.mainloop == "dmma" else 1) + 24
+        if self.promoted:
+            scales = 4 * self.bands + (tile_n // 2 if config.swap else 4)
+            mainloop = tile_n // 2 + (scales if problem.scaling == "block" else 0)
+        operands = sum(2 if operand.index else 1 for operand in self.tree.operands) * words
+        epilogue = (self.slice_n - 16) * words + min(len(self.tree.nodes) - 1, 8) * words
+        general = config.epilogue_schedule != "tma" or config.scheduler != "static_persistent" or config.cluster_k > 1
+        return sums + operands + max(mainloop, epilogue + 8 * general) + 32
+
+    @property
+    def borrows_registers(self) -> bool:
+        return self.consumers == 2 and self.registers > REGISTERS_AT_LAUNCH - 40
+
+    @property
+    def threads(self) -> int:
+        """setmaxnreg acts on whole warpgroups; without it the loader and the scheduler need a warp each."""
+        return WARPGROUP * self.consumers + (WARPGROUP if self.borrows_registers else 32 * (1 + self.queued))
+
+    @cached_property
+    def epilogue_offsets(self) -> tuple[dict[int, int], int]:
+        """Where each tensor (operands, then outputs) lies in a warpgroup's epilogue space, and that space's size."""
+        problem, config, operands = self.problem, self.config, self.tree.operands
+
+        def panel_bytes(dtype: str) -> int:
+            return round_up(BAND * self.chunk_n * DTYPES[dtype].size, SWIZZLE_PERIOD)
+
+        panels, vectors = {}, {}
+        for position, output in enumerate(self.tree.outputs, len(operands)):
+            if output.is_matrix and config.epilogue_schedule != "direct":
+                panels[position] = config.epilogue_stages * panel_bytes(problem.output_dtype(output))
+        for position, (operand, dtype) in enumerate(zip(operands, problem.operand_dtypes, strict=True)):
+            if operand.index == "mn" and config.epilogue_schedule == "tma":
+                panels[position] = self.chunks * panel_bytes(dtype)
+            elif operand.index in ("m", "n", "gn"):
+                length = self.out_rows if (operand.index == "m") != config.swap else self.out_tile_n
+                vectors[position] = length * DTYPES[problem.compute_dtype].size
+        offsets, end = {}, 0
+        for position, size in (panels | vectors).items():
+            offsets[position], end = end, end + size
+        return offsets, round_up(end, SWIZZLE_PERIOD if panels else 16)
+
+    @property
+    def mapped_tensors(self) -> list[int]:
+        """The epilogue's tensors that go through TMA."""
+        if self.config.epilogue_schedule != "tma":
+            return []
+        is_matrix = [each.index == "mn" for each in self.tree.operands] + [each.is_matrix for each in self.tree.outputs]
+        return [position for position in reversed(range(len(is_matrix))) if is_matrix[position]]
+
+    @property
+    def operand_barriers(self) -> int:
+        return self.consumers * sum(position < len(self.tree.operands) for position in self.mapped_tensors)
+
+    def shared_layout(self, stages: int) -> dict[str, int]:
+        """Where each region starts, and END."""
+        queue_slots = self.config.fetch_ahead if self.queued else 0
+        sizes = {
+            "PIPELINE": stages * self.stage_bytes,
+            "EPILOGUE": self.consumers * self.epilogue_offsets[1],
+            "QUEUE": queue_slots * QUEUE_SLOT_BYTES,
+            "PIPELINE_BARRIERS": 2 * stages * BARRIER_BYTES,
+            "QUEUE_BARRIERS": 2 * queue_slots * BARRIER_BYTES,
+            "OPERAND_BARRIERS": self.operand_barriers * BARRIER_BYTES,
+            "END": 0,
+        }
+        starts, end = {}, 0
+        for region, size in sizes.items():
+            starts[region], end = end, end + size
+        return starts
+
+    @cached_property
+    def carveout_bytes(self) -> int:
+        """All shared memory but the stages and their barriers."""
+        return self.shared_layout(0)["END"]
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.carveout_bytes + self.config.stages * (self.stage_bytes + 2 * BARRIER_BYTES)
+
+    def stages_within(self, shared_bytes: int) -> int:
+        return (shared_bytes - self.carveout_bytes) // (self.stage_bytes + 2 * BARRIER_BYTES)

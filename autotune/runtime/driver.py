@@ -1,0 +1,157 @@
+"""The CUDA driver, through cuda.bindings: devices, loaded kernels and tensor maps."""
+
+import ctypes
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from autotune.builder.compiler import Binary, compiler_version
+from autotune.builder.toolchain import Toolchain, kernel_source_hash
+from autotune.device import Device
+from autotune.errors import GpuError
+
+_PLACEHOLDER_ADDRESS = 1 << 20  # each call sets the real one
+
+
+@cache
+def api() -> Any:
+    """cuda.bindings.driver, initialised."""
+    try:
+        from cuda.bindings import driver
+
+        (status,) = driver.cuInit(0)
+    except (ImportError, RuntimeError) as error:
+        raise GpuError(f"no NVIDIA driver could be loaded: {str(error).splitlines()[0]}") from error
+    if status:
+        raise GpuError(f"no usable GPU: the driver says {status.name}")
+    return driver
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """The value of a driver call, which returns (status, value)."""
+    if result[0]:
+        raise GpuError(f"the CUDA driver reported {result[0].name}")
+    return result[-1]
+
+
+def device_count() -> int:
+    try:
+        return int(checked(api().cuDeviceGetCount()))
+    except GpuError:
+        return 0
+
+
+@cache
+def describe_device(ordinal: int) -> Device:
+    cuda = api()
+    if not 0 <= ordinal < device_count():
+        raise GpuError(f"there is no GPU {ordinal}; the driver sees {device_count()}")
+    handle = checked(cuda.cuDeviceGet(ordinal))
+
+    def attribute(name: str) -> int:
+        which = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(cuda.cuDeviceGetAttribute(which, handle)))
+
+    return Device(
+        name=checked(cuda.cuDeviceGetName(128, handle)).split(b"\0")[0].decode(),
+        arch=f"sm{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}",
+        sms=attribute("MULTIPROCESSOR_COUNT"),
+        clock_mhz=attribute("CLOCK_RATE") // 1000,
+        memory_gb_per_s=2 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 8_000_000,
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+    )
+
+
+def current_toolchain() -> Toolchain:
+    version = checked(api().cuDriverGetVersion())
+    return Toolchain(compiler_version(), f"CUDA {version // 1000}.{version % 1000 // 10}", kernel_source_hash())
+
+
+class Gpu:
+    """A device's primary context, which CuPy and PyTorch use too, and the kernels loaded into it."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.cuda, self.device = api(), describe_device(ordinal)
+        self.context = checked(self.cuda.cuDevicePrimaryCtxRetain(checked(self.cuda.cuDeviceGet(ordinal))))
+        self._functions: dict[str, Any] = {}
+        self._loading = threading.Lock()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Makes the context current, and allows loading even while some stream is being captured."""
+        cuda = self.cuda
+        checked(cuda.cuCtxPushCurrent(self.context))
+        mode = checked(cuda.cuThreadExchangeStreamCaptureMode(cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+        try:
+            yield
+        finally:
+            cuda.cuThreadExchangeStreamCaptureMode(mode)
+            cuda.cuCtxPopCurrent()
+
+    def function(self, binary: Binary, name: str, shared_bytes: int) -> Any:
+        cuda = self.cuda
+        with self._loading, self.current():
+            if binary.key not in self._functions:
+                module = checked(cuda.cuModuleLoadData(binary.cubin))
+                function = checked(cuda.cuModuleGetFunction(module, name.encode()))
+                limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                checked(cuda.cuFuncSetAttribute(function, limit, shared_bytes))
+                self._functions[binary.key] = function
+            return self._functions[binary.key]
+
+    def resident_clusters(self, function: Any, threads: int, shared_bytes: int, cluster: int) -> int:
+        with self.current():
+            if cluster == 1:
+                blocks = self.cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared_bytes)
+                return int(checked(blocks)) * self.device.sms
+            config = launch_config(cluster, threads, shared_bytes, cluster, dependent=False)
+            return int(checked(self.cuda.cuOccupancyMaxActiveClusters(function, config)))
+
+
+@cache
+def gpu_at(ordinal: int) -> Gpu:
+    return Gpu(ordinal)
+
+
+def launch_config(blocks: int, threads: int, shared_bytes: int, cluster: int, dependent: bool) -> Any:
+    cuda, attributes = api(), []
+    if cluster > 1:
+        attributes.append(attribute := cuda.CUlaunchAttribute())
+        attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z = cluster, 1, 1
+    if dependent:
+        attributes.append(attribute := cuda.CUlaunchAttribute())
+        attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attribute.value.programmaticStreamSerializationAllowed = 1
+    config = cuda.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+    config.sharedMemBytes = shared_bytes
+    config.attrs, config.numAttrs = attributes, len(attributes)
+    return config
+
+
+def encode_tensor_map(
+    address: int, element_type: str, extents: Sequence[int], stride_bytes: Sequence[int], box: Sequence[int], swizzle: int
+) -> Any:
+    """Writes a tiled map at a 64-byte aligned host address, and returns the handle by which its base is replaced."""
+    cuda = api()
+    encoded = checked(
+        cuda.cuTensorMapEncodeTiled(
+            getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element_type}"),
+            len(extents),
+            _PLACEHOLDER_ADDRESS,
+            [cuda.cuuint64_t(extent) for extent in extents],
+            [cuda.cuuint64_t(stride) for stride in stride_bytes],
+            [cuda.cuuint32_t(side) for side in box],
+            [cuda.cuuint32_t(1)] * len(extents),
+            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(cuda.CUtensorMapSwizzle, "CU_TENSOR_MAP_SWIZZLE_" + (f"{swizzle}B" if swizzle > 16 else "NONE")),
+            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+    ctypes.memmove(address, encoded.getPtr(), 128)
+    return cuda.CUtensorMap(_ptr=address)
