@@ -47,7 +47,7 @@ def _problem_row(record: Record) -> dict[str, object]:
     return {
         "name": one_line(record.name),
         "problem": problem_text(problem),
-        "count": float(record.count),
+        "count": record.count,
         "device": one_line(record.device.name),
         "replayed": record.replayed,
         "config": str(winner.config) if winner else "",

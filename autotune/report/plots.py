@@ -48,7 +48,7 @@ def speedup(figure: Figure, problems: pd.DataFrame, trials: pd.DataFrame) -> boo
                 axes.barh(places[chosen], rows.speedup[chosen] - 1, 0.7, left=1, color=colour, label=verdict)
         axes.plot(plain, places, "k|", markersize=9, label="without dependent launch")
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set_yticks(places, [f"{_label(rows, row)}   {rows.speedup[row]:.2f}x" for row in rows.index])
+        axes.set_yticks(places, [f"{_label(rows, row)}: {rows.speedup[row]:.2f}x" for row in rows.index])
         axes.use_sticky_edges = False
         axes.set(ylim=(-0.7, len(rows) - 0.3), xlabel="library time / our time")
         axes.grid(visible=False, axis="y")
@@ -122,7 +122,7 @@ def convergence(figure: Figure, problems: pd.DataFrame, trials: pd.DataFrame) ->
         return False
     axes = figure.subplots()
     if len(best.columns) <= MOST_LINES:
-        for row in best:
+        for row in best.columns:
             curve = best[row].loc[: problems.trials[row]]
             axes.step(curve.index, curve, ".-", where="post", markevery=[-1], label=_label(problems, row))
     else:

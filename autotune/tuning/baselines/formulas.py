@@ -16,7 +16,7 @@ from autotune.tuning.baselines.arguments import Arguments
 from autotune.tuning.baselines.forms import recognise
 from autotune.tuning.baselines.tree_walk import Value, cast, torch_dtype, walk
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "": lambda x: x,
     "relu": F.relu,
     "gelu": F.gelu,

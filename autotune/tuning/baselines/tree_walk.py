@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,7 @@ from torch import Tensor
 from autotune.dtypes import DTYPES
 from autotune.fusion.tree import Node, Output, Tree
 
-Value = Tensor | float  # a number stays on the host, where a kernel takes it as an argument
+Value: TypeAlias = Tensor | float  # a number stays on the host, where a kernel takes it as an argument
 
 _OPERATORS = {name: getattr(operator, name) for name in ("add", "sub", "mul", "lt", "le", "eq", "ne")}
 _OPERATORS["div"] = operator.truediv
