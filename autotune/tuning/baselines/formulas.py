@@ -95,7 +95,7 @@ class Formulas:
         a_scale, b_scale, bias = (
             t.operands.get(name) for name in (self.form.a_scale, self.form.b_scale, self.form.bias)
         )
-        if self.is_fp8 and a_scale is not None and b_scale is not None:
+        if self.is_fp8 and isinstance(a_scale, Tensor) and isinstance(b_scale, Tensor):
             scaled = self._product(t._replace(scales=(a_scale.float(), b_scale.float()[None])))
             return self._activate(scaled if bias is None else scaled + bias, t)
         if a_scale is None and self._is_addend(bias, t):
@@ -142,7 +142,9 @@ class Formulas:
         if self.form is None or self.form.alpha:
             gathered = t.group_of_row is not None
             operands = [
-                t.operands[name][t.group_of_row] if gathered and "g" in index else t.operands[name]
+                torch.index_select(t.operands[name], 0, t.group_of_row)
+                if gathered and "g" in index
+                else t.operands[name]
                 for name, index, _ in self.tree.operands
             ]
             return walk(self.tree, product, operands, self.out_dtypes)
