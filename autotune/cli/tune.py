@@ -1,0 +1,110 @@
+"""`autotune tune`."""
+
+import statistics
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.cli.options import plain_console
+from autotune.cli.workload import SeparateProjections, TensorParallel, Tokens, Workloads, rows_from
+
+if TYPE_CHECKING:
+    from autotune.tuning.job import JobResult
+
+DEMO = ["demo"]
+
+
+def tune(
+    workloads: Workloads = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the table, study and report go.")] = Path("run"),
+    trials: Annotated[int, typer.Option(help="Candidates to try for each problem, earlier runs included.")] = 48,
+    seconds: Annotated[float | None, typer.Option(help="A time limit for the whole search.")] = None,
+    seed: Annotated[int, typer.Option(help="The sampler's seed.")] = 0,
+    sampler: Annotated[str, typer.Option(help="guided, tpe, random, or exhaustive (ignores --trials).")] = "guided",
+    replay: Annotated[bool, typer.Option("--replay", help="Search recorded measurements, with no GPU.")] = False,
+    reserve_sms: Annotated[int, typer.Option(help="SMs to leave free for other work.")] = 0,
+    storage: Annotated[str | None, typer.Option(metavar="URL", help="An Optuna database for the studies.")] = None,
+    tokens: Tokens = None,
+    tensor_parallel: TensorParallel = 1,
+    separate_projections: SeparateProjections = False,
+) -> None:
+    """Find the fastest kernel for each problem (by default, of the suite demo). Run it again to resume."""
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from autotune.tuning.job import run_job
+    from autotune.tuning.runner import Settings
+
+    workloads = workloads or DEMO
+    rows = rows_from(workloads, tokens, tensor_parallel, separate_projections)
+    messages = plain_console(stderr=True)
+    if workloads == DEMO and not replay and not _has_gpu():
+        messages.print("No GPU was found, so this run replays recorded measurements. Nothing is timed here.")
+        replay = True
+    settings = Settings(trials, seconds, seed, sampler, replay, reserve_sms, storage)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as progress:
+        bar = progress.add_task("replayed trials" if replay else "trials", total=None)
+        result = run_job(rows, out, settings, lambda done, total: progress.update(bar, completed=done, total=total))
+    _print_winners(result, replay)
+    _print_notes(result)
+    if any(record.error for record in result.records):
+        raise typer.Exit(1)
+
+
+def _has_gpu() -> bool:
+    from autotune.runtime.driver import device_count
+
+    return device_count() > 0
+
+
+def _print_winners(result: "JobResult", replayed: bool) -> None:
+    from rich.table import Column, Table
+
+    from autotune.tuning.directory import best_library
+    from autotune.workloads import problem_text
+
+    console = plain_console()
+    texts = (Column(title, overflow="fold") for title in ("problem", "winner"))
+    figures = (Column(title, justify="right", no_wrap=True) for title in ("time µs", "library µs", "ratio"))
+    table = Table(*texts, *figures, box=None, pad_edge=False)
+    ratios = []
+    for record in result.records:
+        cells = ["none", "-", "-", "-"]
+        if winner := record.winner:
+            cells[:2] = str(winner.config), f"{winner.time.median_us:.2f}"
+            if library_us := best_library(record)[1]:
+                ratios.append(library_us / winner.time.median_us)
+                cells[2:] = f"{library_us:.2f}", f"{ratios[-1]:.2f}x"
+        table.add_row(problem_text(record.problem), *cells)
+    if not result.records:
+        return
+    devices = ", ".join(dict.fromkeys(record.device.name for record in result.records))
+    console.print(f"Times replayed from a recording on {devices}" if replayed else f"Measured on {devices}")
+    console.print(table)
+    label = " (replayed)" if replayed else ""
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        console.print(f"geometric mean: {mean:.3f}x the best library's speed, over {len(ratios)} problems{label}")
+    each_s = result.wall_seconds / len(result.records)
+    console.print(f"wall time: {result.wall_seconds:.1f} s, {each_s:.2f} s a problem{label}")
+
+
+def _print_notes(result: "JobResult") -> None:
+    from autotune.workloads import problem_text
+
+    console = plain_console()
+    failures: dict[str, list[str]] = {}
+    missing: dict[str, str] = {}
+    for record in result.records:
+        for trial in record.trials:
+            if trial.time_us is None:
+                where = f"{problem_text(record.problem)} with {trial.config}"
+                failures.setdefault(trial.outcome, []).append(f"{where}: {trial.detail}")
+        missing = (record.final.missing_libraries if record.final else {}) | missing
+    lines = [f"{kind} trials: {len(details)}; the first was {details[0]}" for kind, details in failures.items()]
+    lines += [f"baseline {route} did not load: {reason}" for route, reason in missing.items()]
+    files = {"table": result.directory.table_path, "measurements": result.directory.measurements_path}
+    lines += result.notes + [f"{name}: {path}" for name, path in files.items() if path.exists()]
+    for line in lines + ([f"report: {result.report}"] if result.report else []):
+        console.print(line, soft_wrap=True)

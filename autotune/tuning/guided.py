@@ -1,0 +1,108 @@
+"""The default sampler: the cost model, corrected by the trials so far, and then the leaders' variations."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from msgspec.structs import astuple
+from optuna import Study
+from optuna.trial import FrozenTrial
+
+from autotune.config import Config
+from autotune.problems import Problem
+from autotune.tuning.protocol import Task
+from autotune.tuning.sampler import FAILED, ConfigSampler
+from autotune.tuning.surrogate import Surrogate
+
+EXPLORING_SHARE = 0.6  # of the trials; the rest refine the leaders
+EXPLORING_OPTIMISM = 2.0  # deviations below the predicted time
+REFINING_OPTIMISM = 1.0
+JITTER = 0.003  # in log(time): the seed settles near ties
+LEADERS = 3
+SIMILAR_PROBLEMS = 3
+MAX_BORROWED = 4
+
+
+def problem_distance(first: Problem, second: Problem) -> float:
+    """Doublings between the sizes, plus two for each other field that differs."""
+    if type(first) is not type(second):
+        return math.inf
+    return sum(
+        abs(math.log2(max(a, 1) / max(b, 1))) if type(a) is type(b) is int else 2.0 * (a != b)
+        for a, b in zip(astuple(first), astuple(second), strict=True)
+    )
+
+
+class GuidedSampler(ConfigSampler):
+    ahead = 8  # more would choose blind; other problems in flight keep the compilers busy
+
+    def __init__(self, task: Task, seed: int, trials: int, winners: Mapping[Problem, Config]) -> None:
+        """`winners` are the best configs so far of the job's problems. Other threads add to them."""
+        super().__init__(task, seed)
+        self._trials, self._winners = trials, winners
+        self._borrowed = 0
+        self._distances: dict[Problem, float] = {}
+        self._variations: dict[Config, list[Config]] = {}
+
+    def _variations_of(self, config: Config) -> list[Config]:
+        if config not in self._variations:
+            legal = self.task.is_legal(config)  # a resumed trial may predate a rule
+            self._variations[config] = self.axes.covered(self.task.variations(config)) if legal else []
+        return self._variations[config]
+
+    @cached_property
+    def _first_refining_trial(self) -> float:
+        """A longer budget on a resumed study is split in the same way."""
+        return len(self.times_us) + EXPLORING_SHARE * (self._trials - len(self.times_us))
+
+    @cached_property
+    def _coarse_axes(self) -> list[str]:
+        """The axes that no variation of a few sample configs changes."""
+        samples = self.candidates[:: len(self.candidates) // 3 + 1]
+        pairs = [(sample, variation) for sample in samples for variation in self._variations_of(sample)]
+        return [axis for axis in self.axes.distributions if all(getattr(a, axis) == getattr(b, axis) for a, b in pairs)]
+
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        axes = self.task.axes()
+        surrogate = Surrogate(axes, set(axes) - set(self._coarse_axes), self.task.estimate_us)
+        surrogate.add(self.candidates)
+        return surrogate
+
+    def _refinements(self) -> list[Config]:
+        """Untried variations of the fastest config in each of the fastest few families."""
+        passed = {config: time_us for config, time_us in self.times_us.items() if time_us and time_us != FAILED}
+        leaders: dict[tuple[object, ...], Config] = {}
+        for config in sorted(passed, key=passed.__getitem__):
+            leaders.setdefault(tuple(getattr(config, axis) for axis in self._coarse_axes), config)
+        return self.untried(each for leader in [*leaders.values()][:LEADERS] for each in self._variations_of(leader))
+
+    def _borrow(self) -> Config | None:
+        winners = {problem: config for problem, config in dict(self._winners).items() if problem != self.task.problem}
+        for problem in winners.keys() - self._distances.keys():
+            self._distances[problem] = problem_distance(self.task.problem, problem)
+        nearest = sorted(winners, key=self._distances.__getitem__)[:SIMILAR_PROBLEMS]
+        configs = self.axes.covered(self.untried(winners[problem] for problem in nearest))
+        return next(filter(self.task.is_legal, configs), None)
+
+    def has_next(self) -> bool:
+        return super().has_next() or bool(self._refinements())
+
+    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+        refining = self._first_refining_trial <= len(self.times_us) or not super().has_next()
+        if not refining and len(self.times_us) % 2 and self._borrowed < MAX_BORROWED and (borrowed := self._borrow()):
+            self._borrowed += 1
+            return borrowed
+        refinements = self._refinements() if refining else []
+        surrogate = self._surrogate
+        surrogate.add([*self.times_us, *refinements])
+        mean, deviation = surrogate.predict(self.times_us)
+        eligible = [surrogate.rows[config] for config in refinements]
+        # While refining, another candidate is tried only if it is expected to be better than a variation might be.
+        bounds = mean - (0 if refinements else EXPLORING_OPTIMISM) * deviation
+        bounds[len(self.candidates) :] = math.inf
+        bounds[eligible] = mean[eligible] - REFINING_OPTIMISM * deviation[eligible]
+        bounds += np.random.default_rng([self.seed, len(self.times_us)]).normal(0, JITTER, len(bounds))
+        bounds[[surrogate.rows[config] for config in self.times_us]] = math.inf
+        return surrogate.configs[int(bounds.argmin())]

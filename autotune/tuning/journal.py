@@ -1,0 +1,75 @@
+"""An Optuna journal that outlives kill -9 and a full disk. Optuna's own file backend can read it."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages.journal import BaseJournalBackend
+
+from autotune.errors import InputError
+
+FILE_NAME = "study.journal"
+
+
+class Journal(BaseJournalBackend):
+    """A line counts once it has its newline. JournalStorage serialises the threads of one process."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._offsets = [0]  # where each line that has been read starts, and the next
+
+    @contextmanager
+    def _locked(self) -> Iterator[int]:
+        """Gives the file's size. The kernel frees this lock when its holder dies."""
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        try:
+            yield os.fstat(self._descriptor).st_size
+        finally:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+    def _read(self, start: int, end: int) -> bytes:
+        return os.pread(self._descriptor, end - start, start) if end > start else b""
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        with self._locked() as size:
+            *lines, _torn_tail = self._read(self._offsets[log_number_from], size).split(b"\n")
+        del self._offsets[log_number_from + 1 :]
+        logs = []
+        for line in lines:
+            try:
+                logs.append(json.loads(line))
+            except ValueError:
+                raise InputError(f"line {len(self._offsets)} of {FILE_NAME} is damaged: delete the file") from None
+            self._offsets.append(self._offsets[-1] + len(line) + 1)
+        return logs
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        data = "".join(json.dumps(log, separators=(",", ":")) + "\n" for log in logs).encode()
+        with self._locked() as size:
+            whole_bytes = self._offsets[-1] + self._read(self._offsets[-1], size).rfind(b"\n") + 1
+            if whole_bytes < size:
+                os.ftruncate(self._descriptor, whole_bytes)
+            while data:  # no fsync: a trial is twenty writes, and the page cache outlives the process
+                data = data[os.write(self._descriptor, data) :]
+
+
+@contextmanager
+def open_storage(directory: Path, url: str | None = None) -> Iterator[BaseStorage]:
+    """The database at `url`, or else the directory's journal."""
+    if url is None:
+        with (directory / FILE_NAME).open("a+b", buffering=0) as file:
+            yield JournalStorage(Journal(file.fileno()))
+        return
+    try:
+        database = RDBStorage(url)
+    except Exception as error:  # each database driver has its own
+        raise InputError(f"cannot open the storage: {error}") from error
+    try:
+        yield database
+    finally:
+        database.engine.dispose()

@@ -1,0 +1,118 @@
+"""Optuna samplers that propose only whole, legal configs that are neither measured nor running."""
+
+import math
+import random
+from abc import abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from optuna import Study
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import BaseSampler, TPESampler
+from optuna.trial import FrozenTrial
+
+from autotune.config import Config, axis_text
+from autotune.tuning.protocol import Task
+
+RUNNING = None
+FAILED = math.inf
+
+
+class Axes:
+    """A task's axes as Optuna's parameters: one fixed distribution each, over the values' names."""
+
+    def __init__(self, task: Task) -> None:
+        self._names = {axis: {value: axis_text(value) for value in values} for axis, values in task.axes().items()}
+        self.distributions: dict[str, BaseDistribution] = {
+            axis: CategoricalDistribution(tuple(names.values())) for axis, names in self._names.items()
+        }
+
+    def params(self, config: Config) -> dict[str, str]:
+        return {axis: names[getattr(config, axis)] for axis, names in self._names.items()}
+
+    def covered(self, configs: Iterable[Config]) -> list[Config]:
+        """The distinct configs whose values all lie on the axes."""
+        axes = self._names.items()
+        return [each for each in dict.fromkeys(configs) if all(getattr(each, axis) in names for axis, names in axes)]
+
+
+class ConfigSampler(BaseSampler):
+    """Picks a config as each trial starts, and hands it to Optuna axis by axis. Ask only while `has_next()`."""
+
+    ahead = 32  # trials asked for and not yet measured: enough to keep every compiler busy
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self.task, self.seed = task, seed
+        self.axes = Axes(task)
+        self.times_us: dict[Config, float | None] = {}  # or RUNNING, or FAILED
+        self.chosen: Config
+
+    @cached_property
+    def candidates(self) -> list[Config]:
+        return self.axes.covered(self.task.candidates())
+
+    def untried(self, configs: Iterable[Config]) -> list[Config]:
+        return [config for config in configs if config not in self.times_us]
+
+    def has_next(self) -> bool:
+        return any(config not in self.times_us for config in self.candidates)
+
+    @abstractmethod
+    def choose(self, study: Study, trial: FrozenTrial) -> Config: ...
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        self.chosen = self.choose(study, trial)
+        self.times_us[self.chosen] = RUNNING
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return self.axes.distributions
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return self.axes.params(self.chosen)
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        raise ValueError(f"{param_name} is not an axis of this task")
+
+
+class ExhaustiveSampler(ConfigSampler):
+    """The cost model's order, so that a sweep cut short has seen the likeliest."""
+
+    @cached_property
+    def _order(self) -> list[Config]:
+        return sorted(self.candidates, key=self.task.estimate_us)
+
+    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+        return self.untried(self._order)[0]
+
+
+class RandomSampler(ConfigSampler):
+    @cached_property
+    def _order(self) -> list[Config]:
+        return random.Random(self.seed).sample(self.candidates, len(self.candidates))
+
+    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+        return self.untried(self._order)[0]
+
+
+class TpeSampler(RandomSampler):
+    """Optuna's TPE. Most of its proposals are illegal, so each moves to the candidate that shares most values."""
+
+    ahead = 8
+
+    @cached_property
+    def _tpe(self) -> TPESampler:
+        return TPESampler(seed=self.seed, multivariate=True, constant_liar=False)
+
+    @cached_property
+    def _params(self) -> dict[Config, frozenset[tuple[str, str]]]:
+        return {config: frozenset(self.axes.params(config).items()) for config in self._order}
+
+    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+        space = {axis: values for axis, values in self.axes.distributions.items() if not values.single()}
+        proposal = set(self._tpe.sample_relative(study, trial, space).items())  # empty during TPE's random start
+        return max(self.untried(self._order), key=lambda config: len(proposal & self._params[config]))

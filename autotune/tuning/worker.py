@@ -1,0 +1,187 @@
+"""The parent's side of a GPU's worker: one timer at a time, and a fresh process after any fault."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from autotune.config import Config
+from autotune.errors import GpuError
+from autotune.tuning.protocol import Final, Task
+from autotune.tuning.worker_main import Rigs, TrialError
+
+# Not multiprocessing's spawn, which would run a user's unguarded script again.
+PROGRAM = "import sys; from autotune.tuning.worker_main import main; main(*map(int, sys.argv[1:]))"
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    rig_s: float = 300  # the first rig compiles CuPy's kernels and imports PyTorch
+    measure_s: float = 10
+    first_measure_s: float = 40  # verification compiles its own kernels
+    compare_s: float = 240  # a baseline may run torch.compile
+    launches: int = 1000  # each limit grows by this many times the estimate
+
+
+class Worker:
+    """Runs requests in this process, as a replay needs. Callers hold `turn`."""
+
+    lanes = 1  # problems in flight
+
+    def __init__(self) -> None:
+        self.turn = threading.RLock()
+        self.passed: dict[int, set[Config]] = {}  # by open rig, the configs that it has verified
+        self._rigs = Rigs()
+
+    def call(self, request: str, *arguments: object, timeout_s: float) -> Any:
+        return getattr(self._rigs, request)(*arguments)
+
+    def close(self) -> None:
+        """May come from any thread, and ends a call in progress."""
+
+
+class WorkerProcess(Worker):
+    lanes = 4  # while one problem is timed, the others keep the compilers busy
+
+    def __init__(self, visible_device: str, log: Path) -> None:
+        super().__init__()
+        self._visible_device, self._log = visible_device, log
+        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._closed = False
+        self._lifecycle = threading.Lock()
+        self._starter = ThreadPoolExecutor(1)  # the child is killed when the thread that started it ends
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        ours, theirs = Pipe()
+        search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        with theirs, self._log.open("ab") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-c", PROGRAM, str(theirs.fileno()), str(os.getpid())],
+                env=os.environ | {"CUDA_VISIBLE_DEVICES": self._visible_device, "PYTHONPATH": search_path},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # so Ctrl-C does not pass for a crash, and its own children can be killed
+            )
+        return process, ours
+
+    def _kill(self) -> int | None:
+        with self._lifecycle:
+            if self._child is None:
+                return None
+            process, _ = self._child
+            self._child = None
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            return process.wait()
+
+    def call(self, request: str, *arguments: object, timeout_s: float) -> Any:
+        with self._lifecycle:
+            if self._closed:
+                raise CancelledError
+            self._child = self._child or self._starter.submit(self._start).result()
+            _, connection = self._child
+        try:
+            connection.send((request, arguments))
+            answered = connection.poll(timeout_s)
+            reply = connection.recv() if answered else TrialError("hung", f"no answer in {timeout_s:.0f} s")
+        except (EOFError, OSError):
+            reply = TrialError("crashed", f"the worker {_fate(self._kill())}; see {self._log}")
+        if self._closed:
+            raise CancelledError
+        # A stray write may have reached any rig, so only a plain wrong answer leaves the process trusted.
+        if isinstance(reply, TrialError) and reply.outcome != "wrong":
+            self._kill()
+            connection.close()
+            self.passed.clear()
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def close(self) -> None:
+        self._closed = True
+        self._kill()
+        self._starter.shutdown()
+
+
+def _fate(status: int | None) -> str:
+    return f"died ({signal.strsignal(-status)})" if status and status < 0 else f"exited with status {status}"
+
+
+class RemoteRig(ExitStack):
+    """One problem's rig in a worker, made again whenever the worker has lost it."""
+
+    def __init__(self, worker: Worker, task: Task, timeouts: Timeouts) -> None:
+        super().__init__()
+        self._worker, self._task, self._timeouts = worker, task, timeouts
+        self._key = id(self)
+        self._measured = self._alone = False
+        self.callback(self._release)
+
+    def _call(self, request: str, *arguments: object, timeout_s: float) -> Any:
+        worker = self._worker
+        try:
+            return worker.call(request, self._key, *arguments, timeout_s=timeout_s)
+        except MemoryError:
+            if self._alone:
+                raise
+        self._alone = True
+        self.enter_context(worker.turn)  # until this problem is done
+        self.callback(self._release)  # before any other gets a turn
+        worker.call("close_others", self._key, timeout_s=self._timeouts.rig_s)
+        worker.passed = {key: configs for key, configs in worker.passed.items() if key == self._key}
+        return worker.call(request, self._key, *arguments, timeout_s=timeout_s)
+
+    def _allowance_s(self, config: Config) -> float:
+        return self._timeouts.launches * self._task.estimate_us(config) / 1e6
+
+    def open(self) -> set[Config]:
+        """The configs that have passed on it. Raises GpuError, since no candidate is to blame."""
+        with self._worker.turn:
+            if self._key not in self._worker.passed:
+                try:
+                    self._call("open", self._task, timeout_s=self._timeouts.rig_s)
+                except MemoryError as error:
+                    raise GpuError(f"too large for the GPU's memory: {error}") from error
+                except TrialError as error:
+                    raise GpuError(f"its inputs and reference could not be made: {error}") from error
+                self._worker.passed[self._key] = set()
+            return self._worker.passed[self._key]
+
+    def measure(self, config: Config, binary: Any, cutoff_us: float) -> float:
+        """Raises TrialError."""
+        timeout_s = self._timeouts.measure_s if self._measured else self._timeouts.first_measure_s
+        timeout_s += self._allowance_s(config)
+        with self._worker.turn:
+            passed = self.open()
+            self._measured = True
+            time_us: float = self._run("measure", config, binary, cutoff_us, timeout_s=timeout_s)
+            passed.add(config)
+        return time_us
+
+    def compare(self, configs: Sequence[Config]) -> Final:
+        """Hold the worker's turn from the moment that `open` shows them all to have passed. Raises TrialError."""
+        timeout_s = self._timeouts.compare_s + sum(map(self._allowance_s, configs))
+        final: Final = self._run("compare", list(configs), timeout_s=timeout_s)
+        return final
+
+    def _run(self, request: str, *arguments: object, timeout_s: float) -> Any:
+        try:
+            return self._call(request, *arguments, timeout_s=timeout_s)
+        except MemoryError as error:
+            raise TrialError("crashed", f"out of memory: {error}") from error
+
+    def _release(self) -> None:
+        with self._worker.turn, suppress(TrialError, CancelledError):
+            if self._worker.passed.pop(self._key, None) is not None:
+                self._worker.call("close", self._key, timeout_s=self._timeouts.rig_s)

@@ -1,0 +1,61 @@
+import resource
+
+import optuna
+import pytest
+from optuna.storages.journal import JournalFileBackend
+
+from autotune.errors import InputError
+from autotune.tuning.journal import FILE_NAME, open_storage
+
+
+def add(storage, *values):
+    study = optuna.create_study(storage=storage, study_name="study", load_if_exists=True)
+    for value in values:
+        study.add_trial(optuna.create_trial(value=value))
+    return [trial.value for trial in study.trials]
+
+
+def read_with_optuna_alone(directory):
+    return add(optuna.storages.JournalStorage(JournalFileBackend(str(directory / FILE_NAME))))
+
+
+def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_can_grow(tmp_path):
+    with open_storage(tmp_path) as storage:
+        add(storage, 1, 2)
+    data = (tmp_path / FILE_NAME).read_bytes()
+    for length in [*range(0, len(data), 17), len(data) - 1]:
+        (tmp_path / FILE_NAME).write_bytes(data[:length])
+        with open_storage(tmp_path) as storage:
+            add(storage, 3)
+        assert read_with_optuna_alone(tmp_path) == ([1, 3] if data[:length].count(b"\n") == 2 else [3])
+
+
+def test_writers_see_each_other_across_a_torn_tail(tmp_path):
+    with open_storage(tmp_path) as first, open_storage(tmp_path) as second:
+        add(first, 1)
+        add(second, 2)
+        with (tmp_path / FILE_NAME).open("ab") as file:
+            file.write(b'{"op_code":4,"wor')
+        assert add(first, 3) == add(second) == [1, 2, 3]
+
+
+def test_a_write_that_runs_out_of_room_loses_only_itself(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with open_storage(tmp_path) as storage:
+        add(storage, 1)
+        resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / FILE_NAME).stat().st_size + 20, limits[1]))
+        try:
+            with pytest.raises(OSError):
+                add(storage, 2)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert add(storage, 3) == [1, 3]
+    assert read_with_optuna_alone(tmp_path) == [1, 3]
+
+
+def test_damage_and_bad_urls_are_named(tmp_path):
+    (tmp_path / FILE_NAME).write_bytes(b"\xff nonsense\n")
+    with pytest.raises(InputError, match="line 1"), open_storage(tmp_path):
+        pass
+    with pytest.raises(InputError, match="cannot open the storage"), open_storage(tmp_path, "no url"):
+        pass
