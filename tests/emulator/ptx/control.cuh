@@ -1,0 +1,12 @@
+#pragma once
+
+void wait_for_previous_kernel();
+void setmaxnreg();
+bool elect_one();
+
+inline void allow_next_kernel() {}
+template <int REGISTERS> void shrink_registers() { setmaxnreg(); }
+template <int REGISTERS> void grow_registers() { setmaxnreg(); }
+inline void prefetch_to_l2(const void*) {}
+template <class T> T load_through_l2(const T* address) { return *address; }
+inline void fence_device() {}
