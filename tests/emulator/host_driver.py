@@ -1,4 +1,4 @@
-"""cuda.bindings.driver for a GPU that is not there. Device memory is host memory, and a launch ends before it returns."""
+"""cuda.bindings.driver without a GPU. Device memory is host memory, and a launch ends before it returns."""
 
 import ctypes
 import itertools
@@ -7,8 +7,10 @@ from ctypes import c_uint32, c_void_p
 from functools import cache
 from types import SimpleNamespace
 
+import numpy as np
 from cuda.bindings import driver as cuda
 
+from autotune.arithmetic import round_up
 from tests.emulator import tensor_maps
 from tests.emulator.host_compiler import machine_library
 from tests.emulator.tensor_maps import require
@@ -23,6 +25,7 @@ _ATTRIBUTES = {
     "L2_CACHE_SIZE": 50 << 20,
 }
 _functions = []  # a handle is a position, counted from 1
+_allocations = {}
 _machine_lock = threading.Lock()
 
 
@@ -88,6 +91,14 @@ class _Calls:
 
     def cuStreamIsCapturing(self, _stream):
         return cuda.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+    def cuMemAllocAsync(self, size, _stream):
+        memory = np.full(size + 256, 0xFF, np.uint8)  # NaN in every floating type
+        _allocations[address := round_up(memory.ctypes.data, 256)] = memory
+        return cuda.CUdeviceptr(address)
+
+    def cuMemFreeAsync(self, address, _stream):
+        require(_allocations.pop(int(address), None) is not None, f"{int(address):#x} is not allocated")
 
     def cuModuleLoadData(self, path):
         require(int(self.cuCtxGetCurrent()), "no context is current")

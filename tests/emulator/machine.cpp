@@ -122,10 +122,11 @@ static void run_cluster(u32 first_block, u32 size, u32 shared_bytes) {
     void** top = reinterpret_cast<void**>(std::end(stacks[i]));
     top[-2] = reinterpret_cast<void*>(run_thread), thread.stack = top - 8;  // as switch_stack leaves it
   }
-  // Warps sit rounds out at random, and loads land late and out of order.
+  // Warps sit rounds out at random, those of one block most of the time. Loads land late and out of order.
+  const Block* slow = size > 1 ? &blocks[chance() % size] : nullptr;
   for (bool stalled = false; live_threads;) {
     bool moved = false;
-    for (Warp& each : warps) moved |= (stalled || chance() % 2) && run_warp(each);
+    for (Warp& each : warps) moved |= (stalled || chance() % (each.block == slow ? 64 : 2) == 0) && run_warp(each);
     if (stalled && !moved && loads_in_flight.empty()) report_deadlock();
     if (!loads_in_flight.empty() && (stalled || chance() % 4 == 0)) land_a_load(), moved = true;
     stalled = !moved;
