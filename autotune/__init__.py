@@ -23,6 +23,7 @@ __all__ = [
     "lookup",
     "matmul",
     "prepare",
+    "record",
     "reserve_sms",
     "tune",
 ]
@@ -32,7 +33,7 @@ _NAMES_BY_MODULE = {
     "config": ("Config",),
     "device": ("Device",),
     "problems": ("Gemm", "GroupedGemm"),
-    "runtime.calls": ("grouped_matmul", "matmul", "prepare", "reserve_sms"),
+    "runtime.calls": ("grouped_matmul", "matmul", "prepare", "record", "reserve_sms"),
     "runtime.lookup": ("Choice", "load", "lookup"),
     "runtime.table": ("Table",),
     "tuning.job": ("tune",),
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from autotune.config import Config
     from autotune.device import Device
     from autotune.problems import Gemm, GroupedGemm
-    from autotune.runtime.calls import grouped_matmul, matmul, prepare, reserve_sms
+    from autotune.runtime.calls import grouped_matmul, matmul, prepare, record, reserve_sms
     from autotune.runtime.lookup import Choice, load, lookup
     from autotune.runtime.table import Table
     from autotune.tuning.job import tune

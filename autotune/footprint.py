@@ -93,7 +93,9 @@ class Footprint:
         problem, config, tile_n = self.problem, self.config, self.config.tile[1]
         words = DTYPES[problem.sum_dtype].size // 4
         sums = self.bands * tile_n // 2 * words
-        mainloop = 0 if config.mainloop == "wgmma" else 8 * self.bands * (words if config.mainloop == "dmma" else 1) + 24
+        mainloop = (
+            0 if config.mainloop == "wgmma" else 8 * self.bands * (words if config.mainloop == "dmma" else 1) + 24
+        )
         if self.promoted:
             scales = 4 * self.bands + (tile_n // 2 if config.swap else 4)
             mainloop = tile_n // 2 + (scales if problem.scaling == "block" else 0)

@@ -52,8 +52,9 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_un
             raise InputError(f"gate and up are the halves of the sum, so n must be even, not {self.n}")
         if self.tree.gated and self.scaling == "block" and self.n % (2 * SCALE_BLOCK):
             raise InputError(f"with block scales, gate and up must each be whole blocks of 128 columns; n is {self.n}")
-        if self.op == "gemm" and (by_group := [name for name, index, _ in self.tree.operands if "g" in index]):
-            raise InputError(f"{by_group[0]} is indexed by group, but only grouped products have groups")
+        for name, index, _ in self.tree.operands:
+            if "g" in index and self.ragged_axis in ("", "list"):
+                raise InputError(f"{name} is indexed by group, which only a grouped product with offsets allows")
         self._settle_alignment()
 
     def _set(self, name: str, value: object) -> None:
@@ -99,6 +100,9 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_un
         names = set(self.misaligned.split("+")) - {"none"} if self.misaligned else self._packed_misalignment()
         if not names <= {"a", "b", "out"}:
             raise InputError(f"misaligned must be none, or a, b and out joined by '+', not {self.misaligned!r}")
+        # No stride helps an output whose rows end inside a 16-byte unit: a TMA store would fill that unit.
+        if self.out_layout == "strided" or "out" in self._packed_misalignment():
+            names.add("out")
         self._set("misaligned", "+".join(sorted(names)) or "none")
 
     def _packed_misalignment(self) -> set[str]:
@@ -156,7 +160,9 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_un
         """Element sizes of the epilogue's [m, n] outputs and operands."""
         tree = self.tree
         outputs = [self.output_dtype(output) for output in tree.outputs if output.is_matrix]
-        inputs = [dtype for operand, dtype in zip(tree.operands, self.operand_dtypes, strict=True) if operand.index == "mn"]
+        inputs = [
+            dtype for operand, dtype in zip(tree.operands, self.operand_dtypes, strict=True) if operand.index == "mn"
+        ]
         return [DTYPES[dtype].size for dtype in outputs + inputs]
 
     @property

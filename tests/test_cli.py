@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from table_helpers import H200, ILLEGAL_STAGES, entry, gemm
-from table_helpers import world as world
+from tests.table_helpers import H200, ILLEGAL_STAGES, entry, gemm
+from tests.table_helpers import world as world
 
 import autotune
 from autotune.cli import main

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
-from table_helpers import H100, H200, ILLEGAL_STAGES, MODELLED, entry, gemm
-from table_helpers import world as world
+from tests.table_helpers import H100, H200, ILLEGAL_STAGES, MODELLED, entry, gemm
+from tests.table_helpers import world as world
 
 import autotune
 from autotune import GroupedGemm, InputError, Table, lookup

@@ -1,5 +1,5 @@
 import pytest
-from fake_task import FakeGpu, problem, run
+from tests.fake_task import FakeGpu, problem, run
 from msgspec.structs import replace
 
 from autotune.cli import main

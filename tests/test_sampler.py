@@ -3,7 +3,7 @@ from collections import deque
 
 import optuna
 import pytest
-from fake_task import FakeTask, problem
+from tests.fake_task import FakeTask, problem
 from msgspec.structs import replace
 
 from autotune.report.measurements import Trial

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from table_helpers import H200, entry, gemm
+from tests.table_helpers import H200, entry, gemm
 
 from autotune import GroupedGemm, InputError
 from autotune.files import write_atomically

@@ -4,7 +4,7 @@ import time
 
 import optuna
 import pytest
-from fake_task import DEVICE, FakeGpu, FakeTask, events, problem, run
+from tests.fake_task import DEVICE, FakeGpu, FakeTask, events, problem, run
 from msgspec.structs import replace
 
 from autotune.builder.toolchain import Toolchain

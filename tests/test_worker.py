@@ -8,7 +8,7 @@ from pathlib import Path
 
 import optuna
 import pytest
-from fake_task import FakeTask, events, is_alive, problem, run
+from tests.fake_task import FakeTask, events, is_alive, problem, run
 
 from autotune.report.measurements import read_measurements
 from autotune.runtime.table import read_table
@@ -20,7 +20,7 @@ SCRIPT = """
 import pathlib, signal, sys
 sys.path[:0] = {paths!r}
 signal.signal(signal.SIGINT, signal.default_int_handler)
-import fake_task
+from tests import fake_task
 from autotune.tuning import job
 job.write_report = lambda directory: None
 print("the script runs")

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import threading
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from autotune.paths import KERNELS
 
 _OPTIONS = ("-std=c++17", "-default-device", "--ptxas-options=-v", "--diag-suppress=177,550,186")
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_building: dict[str, threading.Lock] = {}
 
 
 class Binary(msgspec.Struct, frozen=True):
@@ -47,13 +49,20 @@ def compiler_version() -> str:
 
 
 def binary_key(source: str, target: str) -> str:
-    return hashlib.sha256(repr((source, target, _OPTIONS, compiler_version(), kernel_source_hash())).encode()).hexdigest()
+    return hashlib.sha256(
+        repr((source, target, _OPTIONS, compiler_version(), kernel_source_hash())).encode()
+    ).hexdigest()
 
 
 @lru_cache(maxsize=4096)
 def build(source: str, target: str) -> Binary:
     """Thread-safe. A cache that is damaged or cannot be written is a miss."""
     key = binary_key(source, target)
+    with _building.setdefault(key, threading.Lock()):  # configs that differ only at run time share one build
+        return _cached_or_compiled(source, target, key)
+
+
+def _cached_or_compiled(source: str, target: str, key: str) -> Binary:
     path = cache_folder() / key[:2] / key[2:]
     with suppress(OSError):
         stored = path.read_bytes()

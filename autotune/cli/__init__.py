@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -38,11 +37,9 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in COMMANDS:
-        if find_spec(f"{__name__}.{name}"):
-            app.command()(getattr(import_module(f"{__name__}.{name}"), name))
+        app.command()(getattr(import_module(f"{__name__}.{name}"), name))
     for name in GROUPS:
-        if find_spec(f"{__name__}.{name}"):
-            app.add_typer(getattr(import_module(f"{__name__}.{name}"), name), name=name)
+        app.add_typer(getattr(import_module(f"{__name__}.{name}"), name), name=name)
     return app
 
 

@@ -134,7 +134,12 @@ def launch_config(blocks: int, threads: int, shared_bytes: int, cluster: int, de
 
 
 def encode_tensor_map(
-    address: int, element_type: str, extents: Sequence[int], stride_bytes: Sequence[int], box: Sequence[int], swizzle: int
+    address: int,
+    element_type: str,
+    extents: Sequence[int],
+    stride_bytes: Sequence[int],
+    box: Sequence[int],
+    swizzle: int,
 ) -> Any:
     """Writes a tiled map at a 64-byte aligned host address, and returns the handle by which its base is replaced."""
     cuda = api()

@@ -28,7 +28,7 @@ def pytorch_route(problem: Problem, formula: str, compiled: bool, sets: Sequence
         with _on_stream(stream, device), _tf32(problem):
             key = repr(arguments)
             if key not in wrapped:
-                wrapped[key] = prepare_tensors(problem, arguments, _as_tensor)
+                wrapped[key] = prepare_tensors(problem, arguments, as_tensor)
             return function(wrapped[key])
 
     torch.cuda.synchronize(device)
@@ -37,7 +37,7 @@ def pytorch_route(problem: Problem, formula: str, compiled: bool, sets: Sequence
     return route
 
 
-def _as_tensor(view: View) -> torch.Tensor:
+def as_tensor(view: View) -> torch.Tensor:
     """Through bytes, since the array interface has no name for bf16 or fp8."""
     elements = 1 + sum((size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True))
     shape = (elements * DTYPES[view.dtype].size,)

@@ -1,0 +1,173 @@
+"""The cost model: a config's time from the bytes it moves and the sums it does. It ranks; it is never reported as a time."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from autotune.arithmetic import ceil_div
+from autotune.config import Config
+from autotune.device import Device
+from autotune.errors import RefusedError
+from autotune.footprint import BAND, Footprint, repacked_factors, strip_bytes
+from autotune.problems import Problem
+from autotune.search_spaces import space_for
+from autotune.space import Choices
+from autotune.tiling import expected_tiling, split_of
+
+# An H100 sustains 800 TFLOP/s in bf16, under its power limit, and copies 3.0 TB/s: these shares of its nominal peaks.
+SUSTAINED_TENSOR_SHARE = 0.747
+SUSTAINED_MEMORY_SHARE = 0.895
+
+
+class Weights(NamedTuple):
+    """Clocks are an SM's."""
+
+    clock_share: float = 0.85
+    launch_us: float = 2.0
+    plain_launch_us: float = 0.8  # more, without dependent launch
+    pass_us: float = 1.5
+    cluster_us: float = 0.3
+    ingest_bytes_per_clock: float = 64.0
+    l2_bytes_per_clock: float = 48.0  # for each SM
+    latency_clocks: float = 1000.0
+    k_tile_clocks: float = 20.0
+    box_clocks: float = 40.0
+    shared_write_share: float = 0.4
+    lone_warpgroup: float = 1.1
+    promotion: float = 1.2
+    tile_clocks: float = 400.0
+    chunk_clocks: float = 100.0
+    store_bytes_per_clock: float = 40.0
+    manual_store: float = 2.0
+    step_clocks: float = 1.0
+    cluster_sum_clocks: float = 1200.0
+    unit_sum_clocks: float = 2500.0
+    partial_bytes_per_clock: float = 40.0
+    memory_share: float = 1.0
+    overlap: float = 5.0  # the norm in which limits that act at once are combined
+    waves_overlap: float = 8.0
+
+
+WEIGHTS = Weights()
+
+
+def peak_flops_per_us(problem: Problem, device: Device) -> float:
+    per_clock = space_for(device.arch).flops_per_clock(problem)
+    return per_clock * device.sms * device.clock_mhz * (SUSTAINED_TENSOR_SHARE if per_clock > 256 else 1)
+
+
+def peak_bytes_per_us(device: Device) -> float:
+    return 1000 * device.memory_gb_per_s * SUSTAINED_MEMORY_SHARE
+
+
+def floor_us(problem: Problem, device: Device) -> float:
+    return max(problem.flops / peak_flops_per_us(problem, device), problem.bytes_moved / peak_bytes_per_us(device))
+
+
+def estimate_us(problem: Problem, config: Config, device: Device, weights: Weights = WEIGHTS) -> float:
+    space, footprint = space_for(device.arch), Footprint(problem, config)
+    tiling, wave = expected_tiling(footprint), space.resident_clusters(footprint, device)
+    split = split_of(config, tiling, wave)
+    k_tiles = ceil_div(tiling.k_tiles, config.cluster_k)
+    # What the busiest cluster does.
+    split_rounds, whole_rounds = ceil_div(split.units, wave), ceil_div(tiling.total - split.tiles, wave)
+    steps = whole_rounds * k_tiles + (split_rounds * ceil_div(split.tiles * k_tiles, split.units) if split.units else 0)
+    blocks = max(min(tiling.total - split.tiles + split.units, wave) * footprint.cluster_size, 1)
+    sharing = ceil_div(blocks, device.usable_sms)
+
+    flops_per_clock = space.flops_per_clock(problem, config.mainloop)
+    mainloop = steps * _k_tile_clocks(footprint, flops_per_clock, sharing, blocks / device.sms, weights)
+    epilogue, rounds = _epilogue_clocks(footprint, weights), max(whole_rounds + split_rounds, 1)
+    if config.schedule == "pingpong" or sharing > 1:
+        clocks = _combined(weights.overlap, mainloop, epilogue * (rounds - 1) * sharing / 2) + epilogue
+    else:
+        clocks = mainloop + epilogue * rounds
+    partial = footprint.partial_sum_bytes / weights.partial_bytes_per_clock
+    if config.cluster_k > 1:
+        clocks += rounds * (weights.cluster_sum_clocks + partial)
+    if split.units:
+        uneven = split.units % split.tiles != 0
+        clocks += weights.unit_sum_clocks + partial * (1 + uneven + ceil_div(split.units, split.tiles) + uneven)
+
+    memory_us = problem.bytes_moved / peak_bytes_per_us(device) * weights.memory_share
+    busy_us = _combined(weights.waves_overlap, clocks / (device.clock_mhz * weights.clock_share), memory_us)
+    repacked = repacked_factors(problem, config.transpose_pass)
+    passes = any(repacked) + bool(split.units or config.scheduler == "dynamic_persistent")
+    copied = (repacked[0] * problem.m + repacked[1] * problem.n) * problem.k * problem.batch * problem.element_bytes
+    launch_us = weights.launch_us + passes * weights.pass_us + (footprint.cluster_size > 1) * weights.cluster_us
+    return (
+        busy_us
+        + launch_us
+        + (not config.dependent_launch) * weights.plain_launch_us
+        + 2 * copied / peak_bytes_per_us(device)
+    )
+
+
+def _k_tile_clocks(
+    footprint: Footprint, flops_per_clock: int, sharing: int, blocks_per_sm: float, weights: Weights
+) -> float:
+    config, element_bytes = footprint.config, footprint.problem.element_bytes
+    (tile_m, tile_n, tile_k), (cluster_m, cluster_n) = config.tile, config.cluster
+    line_bytes = tile_k * element_bytes
+    math = 2 * tile_m * tile_n * tile_k / flops_per_clock
+    if footprint.team * sharing == 1:
+        math *= weights.lone_warpgroup ** (1 if config.mainloop == "wgmma" and not footprint.promoted else 5)
+    if footprint.promoted:
+        math *= weights.promotion
+    # Shared memory gives 128 bytes a clock. wgmma reads its 64 rows and all of the other factor; a warp that loads
+    # its own operands reads that factor by itself.
+    if config.mainloop == "wgmma":
+        reads = tile_m // BAND * (BAND + tile_n) * line_bytes
+    else:
+        reads = (tile_m + 4 * footprint.team * tile_n) * line_bytes * (8 if config.mainloop == "simt" else 1)
+    shared = (reads + weights.shared_write_share * footprint.stage_bytes) / 128
+    ingest = footprint.stage_bytes / weights.ingest_bytes_per_clock
+    boxes = sum(
+        line_bytes // 128 if k_major else rows * element_bytes // strip_bytes(rows * element_bytes)
+        for rows, k_major in zip((tile_m, tile_n), footprint.k_major, strict=True)
+    )
+    l2 = (tile_m / cluster_n + tile_n / cluster_m) * line_bytes * blocks_per_sm / weights.l2_bytes_per_clock
+    on_the_sm = (sharing * clocks for clocks in (math, shared, ingest, boxes * weights.box_clocks))
+    return (
+        _combined(weights.overlap, *on_the_sm, l2, weights.latency_clocks / (config.stages - 1)) + weights.k_tile_clocks
+    )
+
+
+def _epilogue_clocks(footprint: Footprint, weights: Weights) -> float:
+    config = footprint.config
+    elements = footprint.out_tile_m * footprint.out_tile_n / config.cluster_k
+    stores = elements * sum(footprint.problem.matrix_element_bytes) / weights.store_bytes_per_clock
+    steps = elements / 128 * (len(footprint.tree.nodes) - 1) * weights.step_clocks
+    manual = 1 if config.epilogue_schedule == "tma" else weights.manual_store
+    return weights.tile_clocks + footprint.chunks * weights.chunk_clocks / config.cluster_k + stores * manual + steps
+
+
+def _combined(norm: float, *limits: float) -> float:
+    return float(sum(limit**norm for limit in limits) ** (1 / norm))
+
+
+@lru_cache(maxsize=4096)
+def model_choice(problem: Problem, device: Device) -> Config:
+    candidates = space_for(device.arch).candidates(problem, device, few=True)
+    return _fastest(problem, device, candidates) if candidates else best_with(problem, device, {})
+
+
+def best_with(problem: Problem, device: Device, choices: Choices) -> Config:
+    """The choices resolved, with the model's tile if they name none. If no tile will do, the last one's refusal."""
+    space, legal = space_for(device.arch), []
+    if "tile" in choices:
+        return space.resolve(problem, device, choices)
+    tiles = sorted(space.axes(problem)["tile"], key=lambda tile: (-tile[0], tile[1], -tile[2]))
+    for tile, schedule in product(tiles, ({}, {"schedule": "single"})):
+        try:
+            legal.append(space.resolve(problem, device, {**schedule, **choices, "tile": tile}))
+        except RefusedError as error:
+            refusal = error
+    if not legal:
+        raise refusal
+    return _fastest(problem, device, legal)
+
+
+def _fastest(problem: Problem, device: Device, configs: Sequence[Config]) -> Config:
+    return min(configs, key=lambda config: (estimate_us(problem, config, device), config))

@@ -1,0 +1,177 @@
+"""The array libraries. Neither is imported until one of its arrays arrives."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, partial
+from typing import Any
+
+from autotune.dtypes import DTYPES, dtype_name
+from autotune.errors import InputError
+from autotune.problems import TMA_ALIGNMENT
+from autotune.runtime import driver
+from autotune.runtime.operands import View
+
+NUMBERS = (float, int, bool)
+
+
+class GradientNeededError(Exception):
+    """A tensor takes part in autograd, so the call must go through autotune.torch."""
+
+
+class Arrays(ABC):
+    name: str
+    array_type: type
+    pointer: Callable[[Any], int]
+    stream: Callable[[int], int]  # the caller's current one, on a device
+
+    @abstractmethod
+    def inspect(self, arguments: Sequence[Any], key: list[object]) -> list[Any]:
+        """Each array's address, or the number itself. Adds to `key` all else that a launch depends on.
+
+        This runs on every call. It may raise AttributeError or TypeError for what is not one of its arrays.
+        """
+
+    @abstractmethod
+    def view(self, array: Any) -> View: ...
+
+    @abstractmethod
+    def allocator(self, view: View) -> Callable[[], Any]:
+        """Makes arrays of this shape and these strides, which leave no gaps."""
+
+    @abstractmethod
+    def workspace(self, size: int, device: int, stream: int) -> AbstractContextManager[int]:
+        """The address of memory that nothing but this stream's later work will use."""
+
+    def mark_written(self, arrays: Sequence[Any]) -> None:  # noqa: B027  only autograd needs to know
+        pass
+
+    def checked_view(self, array: Any, name: str) -> View:
+        if not isinstance(array, self.array_type):
+            raise InputError(f"{name} is a {type(array).__module__}.{type(array).__name__}, among {self.name} arrays")
+        try:
+            view = self.view(array)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        if view.pointer % view.element_bytes:
+            raise InputError(f"{name} starts at {view.pointer:#x}, which is not aligned to its {view.dtype} elements")
+        return view
+
+
+class TorchArrays(Arrays):
+    name = "PyTorch"
+
+    def __init__(self) -> None:
+        import torch
+
+        self.torch, self.array_type, self.pointer = torch, torch.Tensor, torch.Tensor.data_ptr
+        # 0.1 us, where torch.cuda.current_stream() takes 5. A build without CUDA lacks it, and has no use for it.
+        self.stream = getattr(torch._C, "_cuda_getCurrentRawStream", int)
+
+    def inspect(self, arguments: Sequence[Any], key: list[object]) -> list[Any]:
+        values = []
+        for array in arguments:
+            if type(array) in NUMBERS:
+                key.append(None)
+                values.append(array)
+                continue
+            if array.requires_grad and self.torch.is_grad_enabled():
+                raise GradientNeededError
+            values.append(pointer := array.data_ptr())
+            key += array.shape, array.stride(), array.dtype, array.get_device(), pointer % TMA_ALIGNMENT
+        return values
+
+    def view(self, array: Any) -> View:
+        if not array.is_cuda:
+            raise InputError(f"the tensor is on {array.device}; move it to a GPU")
+        return View(array.data_ptr(), tuple(array.shape), array.stride(), dtype_name(array.dtype), array.get_device())
+
+    def allocator(self, view: View) -> Callable[[], Any]:
+        dtype, device = getattr(self.torch, DTYPES[view.dtype].array_name), self.torch.device("cuda", view.device)
+        return partial(self.torch.empty_strided, view.shape, view.strides, dtype=dtype, device=device)
+
+    def workspace(self, size: int, device: int, stream: int) -> AbstractContextManager[int]:
+        return _Held(tensor := self.torch.empty(size, dtype=self.torch.uint8, device=device), tensor.data_ptr())
+
+    def mark_written(self, arrays: Sequence[Any]) -> None:
+        self.torch.autograd.graph.increment_version(arrays)
+
+
+class _Held(nullcontext[int]):
+    """An address, and the array that keeps it allocated."""
+
+    def __init__(self, owner: object, address: int) -> None:
+        self.owner, self.enter_result = owner, address
+
+
+class CupyArrays(Arrays):
+    name = "CuPy"
+
+    def __init__(self) -> None:
+        import cupy
+        import ml_dtypes  # noqa: F401  teaches NumPy the names of bf16 and fp8
+
+        self.cupy, self.array_type = cupy, cupy.ndarray
+        self.pointer = lambda array: array.data.ptr
+        self.stream = lambda device: cupy.cuda.get_current_stream(device).ptr
+
+    def inspect(self, arguments: Sequence[Any], key: list[object]) -> list[Any]:
+        values = []
+        for array in arguments:
+            if type(array) in NUMBERS:
+                key.append(None)
+                values.append(array)
+                continue
+            memory = array.data
+            values.append(pointer := memory.ptr)
+            key += array.shape, array.strides, array.dtype, memory.device_id, pointer % TMA_ALIGNMENT
+        return values
+
+    def view(self, array: Any) -> View:
+        dtype = dtype_name(array.dtype)
+        if any(stride % array.itemsize for stride in array.strides):
+            raise InputError(f"strides of {array.strides} bytes are not whole {dtype} elements")
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return View(array.data.ptr, array.shape, strides, dtype, array.data.device_id)
+
+    def allocator(self, view: View) -> Callable[[], Any]:
+        cupy, dtype = self.cupy, self.cupy.dtype(DTYPES[view.dtype].array_name)
+        size, strides = view.span[1], tuple(stride * view.element_bytes for stride in view.strides)
+        return lambda: cupy.ndarray(view.shape, dtype, self._memory(size, view.device), strides if size else None)
+
+    def _memory(self, size: int, device: int) -> Any:
+        cuda = self.cupy.cuda
+        if cuda.runtime.getDevice() == device:
+            return cuda.alloc(size)
+        with cuda.Device(device):
+            return cuda.alloc(size)
+
+    def workspace(self, size: int, device: int, stream: int) -> AbstractContextManager[int]:
+        # CuPy's pool knows nothing of graphs: it would hand a captured workspace to others while the graph lives.
+        if stream and driver.checked(driver.api().cuStreamIsCapturing(stream)):
+            return _graph_memory(size, stream)
+        return _Held(memory := self._memory(size, device), memory.ptr)
+
+
+@contextmanager
+def _graph_memory(size: int, stream: int) -> Iterator[int]:
+    address = driver.checked(driver.api().cuMemAllocAsync(size, stream))
+    try:
+        yield int(address)
+    finally:
+        driver.checked(driver.api().cuMemFreeAsync(address, stream))
+
+
+_torch_arrays, cupy_arrays = cache(TorchArrays), cache(CupyArrays)
+LIBRARIES: dict[type, Arrays] = {}
+
+
+def library_of(array: object) -> Arrays | None:
+    """None for any other array, which goes through DLPack."""
+    if type(array) in LIBRARIES:
+        return LIBRARIES[type(array)]
+    for module, library in (("torch", _torch_arrays), ("cupy", cupy_arrays)):
+        if module in sys.modules and isinstance(array, library().array_type):
+            return LIBRARIES.setdefault(type(array), library())
+    return None

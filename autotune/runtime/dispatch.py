@@ -1,0 +1,175 @@
+"""From a call's arguments to its launches. All but the first call of a signature only compare, patch and launch."""
+
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+from msgspec.structs import replace
+
+from autotune.errors import InputError
+from autotune.problems import Problem
+from autotune.runtime import driver
+from autotune.runtime.arrays import LIBRARIES, NUMBERS, Arrays, cupy_arrays, library_of
+from autotune.runtime.description import Arguments, Description, Options
+from autotune.runtime.launch import Plan
+from autotune.runtime.lookup import lookup, on_load
+from autotune.runtime.operands import View
+from autotune.runtime.planner import plan_for
+
+MAX_SIGNATURES = 2**14
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+
+Describe = Callable[..., Description]
+# (describe, options, the operation's own settings, input names, operand names, arrays for each operand, number of outs)
+Form = tuple[Describe, tuple[Any, ...], tuple[Any, ...], tuple[str, ...], tuple[str, ...], int, int]
+
+
+class Settings:
+    reserved_sms = 0
+    recorders: tuple[Callable[[Problem], None], ...] = ()
+
+
+def described(form: Form, views: Sequence[View | None]) -> tuple[Arguments, Description]:
+    describe, options, settings, inputs, operands, each, outs = form
+    operand_slots = {name: len(inputs) + each * position for position, name in enumerate(operands)}
+    arguments = Arguments(views, range(len(inputs)), operand_slots, range(len(views) - outs, len(views)))
+    return arguments, describe(arguments, Options(*options), *settings)
+
+
+class Call:
+    """One signature, ready to launch."""
+
+    def __init__(self, library: Arrays, form: Form, arrays: Sequence[Any]) -> None:
+        inputs, operands, each, outs = form[3:]
+        self.names = [*inputs, *(name for name in operands for _ in range(each)), *["out"] * outs]
+        self.views = [
+            None if type(array) in NUMBERS else library.checked_view(array, name)
+            for name, array in zip(self.names, arrays, strict=True)
+        ]
+        devices = {view.device: name for name, view in zip(self.names, self.views, strict=True) if view}
+        if len(devices) > 1:
+            raise InputError(
+                "the arrays are on different devices: "
+                + ", ".join(f"{name} on GPU {device}" for device, name in devices.items())
+            )
+        arguments, description = described(form, self.views)
+        self.out_slots, operand_slots = arguments.outs, arguments.operands
+        self.library, self.problem, self.device = library, description.problem, next(iter(devices))
+        self.allocators = [library.allocator(view) for view in description.results]
+        full_operands = [operand_slots[operand.name] for operand in self.problem.tree.operands if operand.index == "mn"]
+        # In a list each problem may update only its own operand.
+        per_problem = max(outs // each, 1)
+        self.updatable = {
+            (out, slot + i // per_problem) for i, out in enumerate(self.out_slots) for slot in full_operands
+        }
+        self.gaps = list(self._safe_gaps())
+        self._check_overlaps([view and view.pointer for view in self.views])
+        gpu, reserved = driver.gpu_at(self.device), Settings.reserved_sms
+        if reserved >= gpu.device.sms:
+            raise InputError(f"{reserved} SMs are reserved, but {gpu.device.name} has only {gpu.device.sms}")
+        self.choice = lookup(self.problem, device=replace(gpu.device, reserved_sms=reserved))
+        self.plan: Plan = plan_for(description, self.choice.config, gpu, reserved)
+
+    def _safe_gaps(self) -> "list[tuple[int, int, int, int]]":
+        """(out, other, low, high): their spans meet only if low < out's address - other's < high."""
+        spans = {slot: view.span for slot, view in enumerate(self.views) if view and 0 not in view.shape}
+        return [
+            (out, other, spans[other][0] - spans[out][1], spans[other][1] - spans[out][0])
+            for out in self.out_slots
+            for other in spans
+            if out in spans and other < out
+        ]
+
+    def _check_overlaps(self, values: Sequence[Any]) -> None:
+        for out, other, low, high in self.gaps:
+            if low < values[out] - values[other] < high:
+                written, read = (self._view_at(slot, values[slot]) for slot in (out, other))
+                if not ((out, other) in self.updatable and written.same_elements(read)) and written.overlaps(read):
+                    raise InputError(
+                        f"out overlaps {self.names[other]}; it may only be exactly one of the epilogue's [m, n] operands"
+                    )
+
+    def _view_at(self, slot: int, pointer: int) -> View:
+        view = self.views[slot]
+        assert view
+        return view._replace(pointer=pointer)
+
+    def __call__(self, values: list[Any], outs: Sequence[Any]) -> Sequence[Any]:
+        library, plan = self.library, self.plan
+        if outs:
+            self._check_overlaps(values)
+            library.mark_written(outs)
+        else:
+            outs = []
+            for allocate in self.allocators:
+                outs.append(result := allocate())
+                values.append(library.pointer(result))
+        stream = library.stream(self.device)
+        if plan.workspace_bytes:
+            with library.workspace(plan.workspace_bytes, self.device, stream) as workspace:
+                values.append(workspace)
+                plan.run(values, stream)
+        else:
+            plan.run(values, stream)
+        for record in Settings.recorders:
+            record(self.problem)
+        return outs
+
+
+CALLS: dict[tuple[object, ...], Call] = {}
+on_load(CALLS.clear)
+
+
+def dispatch(form: Form, arrays: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:
+    """Runs a call on its inputs and operands, then its outs, all in `arrays`. Returns the outputs."""
+    key: list[object] = [form]
+    try:
+        values = LIBRARIES[type(arrays[0])].inspect(arrays, key)
+        call = CALLS[tuple(key)]
+    except (KeyError, AttributeError, TypeError):
+        call = None
+    if call is not None:
+        return call(values, outs)
+    native = _as_native(form, arrays)
+    call, values = prepared(form, native)
+    results = call(values, native[len(native) - len(outs) :])
+    if outs or native[0] is arrays[0]:
+        return outs or results
+    # Neither CuPy nor PyTorch: the results go back the way the arrays came.
+    namespace = arrays[0].__array_namespace__() if hasattr(arrays[0], "__array_namespace__") else None
+    return [namespace.from_dlpack(result) for result in results] if namespace else results
+
+
+def prepared(form: Form, arrays: Sequence[Any]) -> tuple[Call, list[Any]]:
+    arrays = _as_native(form, arrays)
+    library = library_of(arrays[0])
+    assert library
+    key: list[object] = [form]
+    try:
+        values = library.inspect(arrays, key)
+        call = CALLS.get(tuple(key))
+    except (AttributeError, TypeError) as error:
+        Call(library, form, arrays)  # says which argument is wrong
+        raise InputError(f"an argument of this call cannot be used: {error}") from error
+    if call is None:
+        if len(CALLS) >= MAX_SIGNATURES:
+            CALLS.clear()
+        call = CALLS[tuple(key)] = Call(library, form, arrays)
+    return call, values
+
+
+def _as_native(form: Form, arrays: Sequence[Any]) -> list[Any]:
+    """NumPy's numbers become Python's, and if the first array is foreign, all arrays become CuPy's."""
+    first = arrays[0]
+    foreign = library_of(first) is None
+    if foreign and not (hasattr(first, "__dlpack_device__") and first.__dlpack_device__()[0] in _DLPACK_CUDA):
+        kind = f"{type(first).__module__}.{type(first).__name__}"
+        raise InputError(f"{form[3][0]} must be a CuPy, PyTorch or DLPack array on a GPU, not a {kind} on the host")
+    return [
+        float(array)
+        if isinstance(array, Real)
+        else cupy_arrays().cupy.from_dlpack(array)
+        if foreign and type(array) is type(first)
+        else array
+        for array in arrays
+    ]

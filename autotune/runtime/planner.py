@@ -1,0 +1,208 @@
+"""A description and a config -> the launches that compute it."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from autotune.arithmetic import ceil_div
+from autotune.builder import compiler, params
+from autotune.builder.fusion_source import reduced_axes
+from autotune.builder.product_source import product_source
+from autotune.config import Config
+from autotune.dtypes import DTYPES
+from autotune.footprint import BAND, Footprint, repacked_factors, strip_bytes
+from autotune.fusion.tree import Output
+from autotune.runtime import driver
+from autotune.runtime.description import MAX_FOLDED_AXES, Axes, Description, Matrix, Product
+from autotune.runtime.launch import Launch, Plan
+from autotune.runtime.passes import Lines, Passes
+from autotune.search_spaces import space_for
+from autotune.tiling import Split, split_of, tile_counts
+
+WARP_ROWS = 16
+
+
+def plan_for(
+    description: Description,
+    config: Config,
+    gpu: driver.Gpu,
+    reserved_sms: int = 0,
+    binary: compiler.Binary | None = None,
+) -> Plan:
+    problem = description.problem
+    binary = binary or compiler.build(product_source(problem, config), space_for(gpu.device.arch).target)
+    with gpu.current():
+        planner = _Planner(description, config, gpu, reserved_sms, binary)
+        capacity = planner.shape.products
+        for first in range(0, len(description.products), capacity):
+            planner.add(description.products[first : first + capacity])
+    return planner.plan
+
+
+class _Planner:
+    def __init__(
+        self, description: Description, config: Config, gpu: driver.Gpu, reserved_sms: int, binary: compiler.Binary
+    ) -> None:
+        self.description, self.problem, self.config = description, description.problem, config
+        self.footprint = footprint = Footprint(self.problem, config)
+        self.shape = params.params_shape(footprint)
+        self.plan = Plan(gpu)
+        self.passes = Passes(self.plan, config.dependent_launch)
+        self.function = gpu.function(binary, "product", footprint.shared_bytes)
+        self.wave = gpu.resident_clusters(
+            self.function, footprint.threads, footprint.shared_bytes, footprint.cluster_size
+        )
+        if reserved_sms:  # blocks spread over the SMs before they share one
+            self.wave = min(self.wave, (gpu.device.sms - reserved_sms) // footprint.cluster_size)
+        self.wave = max(self.wave, 1)
+
+    def add(self, products: Sequence[Product]) -> None:
+        """One launch of the product kernel, with its passes."""
+        launch, reductions = Launch(params.params_type(self.shape)), []
+        for block, product in zip(launch.params.products, products, strict=False):
+            product = _swapped(product) if self.config.swap else product
+            tensors = list(product.tensors)
+            for position, output in enumerate(self.problem.tree.outputs, len(self.problem.tree.operands)):
+                if output.reduce:
+                    tensors[position], slots, results = self._reduction(output, product, tensors[position])
+                    reductions.append((output.reduce, slots, results))
+            block.m, block.n, block.k = product.m, product.n, product.k
+            if product.m and product.n:
+                self._set_factors(launch, block, product)
+                self._set_tensors(launch, block, product, tensors)
+        if clusters := self._set_schedule(launch, products):
+            footprint, size = self.footprint, self.footprint.cluster_size
+            launch.function = self.function
+            launch.config = driver.launch_config(
+                clusters * size, footprint.threads, footprint.shared_bytes, size, self.config.dependent_launch
+            )
+            self.plan.launches.append(launch)
+        for reduction in reductions:
+            self.passes.reduce(*reduction)
+
+    def _set_factors(self, launch: Launch, block: Any, product: Product) -> None:
+        footprint, config, ragged_k = self.footprint, self.config, self.problem.ragged_axis == "k"
+        rows = product.m << footprint.gated_m, product.n << footprint.gated_n
+        repacked = repacked_factors(self.problem, config.transpose_pass)[:: -1 if config.swap else 1]
+        factors = [
+            Lines(matrix, count, product.k, product.batch)
+            if k_major
+            else Lines(matrix.transposed, product.k, count, product.batch)
+            for matrix, count, k_major in zip((product.a, product.b), rows, footprint.k_major, strict=True)
+        ]
+        if not (product.k and product.batch):  # only what lies outside the map is read, but it needs an address
+            factors = [Lines(self.plan.reserve(16, product.a.dtype)._replace(stride_m=16), 1, 1, 1)] * 2
+        elif any(repacked):
+            copies = iter(
+                self.passes.repacked([lines for lines, wanted in zip(factors, repacked, strict=True) if wanted])
+            )
+            factors = [
+                lines._replace(matrix=next(copies)) if wanted else lines
+                for lines, wanted in zip(factors, repacked, strict=True)
+            ]
+        block.a_is_batched, block.b_is_batched = (lines.matrix.stride_batch != 0 for lines in factors)
+        segments, size = (footprint.segment_m, footprint.segment_n), self.problem.element_bytes
+        for side, (tensor_map, lines) in enumerate(zip((block.map_a, block.map_b), factors, strict=True)):
+            sharers = config.cluster[1 - side]
+            inner, outer = (
+                (config.tile[2], segments[side]) if footprint.k_major[side] else (segments[side], config.tile[2])
+            )
+            if ragged_k:
+                lines = Lines(
+                    lines.matrix._replace(stride_batch=lines.matrix.stride_m), lines.outer, lines.inner, lines.outer
+                )
+            rounded = config.mainloop == "wgmma" and size == 4  # wgmma would truncate to tf32; TMA rounds
+            _set_map(launch, tensor_map, lines, inner, outer // sharers, "TFLOAT32" if rounded else f"UINT{8 * size}")
+        for tensor, scales in zip((block.scales_a, block.scales_b), product.scales, strict=False):
+            launch.set_tensor(tensor, scales)
+
+    def _set_tensors(self, launch: Launch, block: Any, product: Product, tensors: Sequence[Matrix]) -> None:
+        for tensor, matrix in zip(block.tensors, tensors, strict=True):
+            launch.set_tensor(tensor, matrix)
+        for tensor_map, position in zip(block.tensor_maps, self.footprint.mapped_tensors, strict=False):
+            matrix, chunk_n = tensors[position], self.footprint.chunk_n
+            lines, inner, outer = Lines(matrix, product.m, product.n, product.batch), chunk_n, BAND
+            if self.config.swap:
+                lines, inner, outer = Lines(matrix.transposed, product.n, product.m, product.batch), BAND, chunk_n
+            _set_map(launch, tensor_map, lines, inner, outer, f"UINT{8 * matrix.element_bytes}")
+        if self.problem.out_layout == "strided":
+            for number, matrix in enumerate(tensors[len(self.problem.tree.operands) :]):
+                for axis, axes in enumerate(
+                    matrix.folds or (((product.m, matrix.stride_m),), ((product.n, matrix.stride_n),))
+                ):
+                    _set_fold(block.folds[2 * number + axis], axes)
+
+    def _reduction(self, output: Output, product: Product, result: Matrix) -> tuple[Matrix, Lines, Matrix]:
+        """Where the kernel writes its slots, those as lines to combine, and where the results go."""
+        over_m, over_n = reduced_axes(output, self.config.swap)
+        ragged, dtype = self.problem.ragged_axis == "m", self.problem.compute_dtype
+        spare_m, spare_n = (ragged * product.batch * (self.config.swap == side) for side in (False, True))
+        rows = ceil_div(product.m, WARP_ROWS) + spare_m if over_m else product.m
+        columns = ceil_div(product.n, self.footprint.chunk_n) + spare_n if over_n else product.n
+        batches = 1 if ragged else product.batch
+        if ragged and "m" in output.over:  # groups leave some slots unwritten
+            slots = self.passes.filled(rows * columns, dtype, 0 if output.reduce == "sum" else -math.inf)
+        else:
+            slots = self.plan.reserve(batches * rows * columns * DTYPES[dtype].size, dtype)
+        slots = slots._replace(stride_m=columns, stride_n=1, stride_batch=rows * columns * (batches > 1))
+        if not over_m:
+            return slots._replace(stride_m=1, stride_n=rows), Lines(slots, columns, rows, batches), result.transposed
+        return slots, Lines(slots, *((rows * columns, 1) if over_n else (rows, columns)), batches), result
+
+    def _set_schedule(self, launch: Launch, products: Sequence[Product]) -> int:
+        """Returns the number of clusters to launch."""
+        schedule, config, footprint, first = launch.params.schedule, self.config, self.footprint, products[0]
+        tiling = tile_counts(footprint, first.m, first.n, first.k, first.batch)
+        schedule.tiles_m, schedule.tiles_n, schedule.k_tiles = tiling[:3]
+        schedule.batches = len(products) if self.problem.ragged_axis == "list" else first.batch
+        schedule.along_n, schedule.swizzle, schedule.l2_prefetch = (
+            config.raster == "along_n",
+            config.swizzle,
+            config.l2_prefetch,
+        )
+        units = sum(tile_counts(footprint, each.m, each.n, each.k, each.batch).total for each in products)
+        if self.description.offsets is not None:
+            launch.point(schedule, "offsets", Matrix(self.description.offsets, "int32"))
+        if self.problem.ragged_axis == "m":  # each group may add a partly filled row of tiles
+            units = tiling.tiles_m * tiling.tiles_n * min(first.batch + 1, first.m)
+        if config.scheduler == "dynamic_persistent" and units:
+            launch.point(schedule, "counters", self.passes.filled(1, "int32"))
+        split = split_of(config, tiling, self.wave) if config.scheduler == "stream_k" and units else Split(0, 0)
+        if split.units:
+            schedule.split_tiles, schedule.split_units = split
+            launch.point(
+                schedule, "counters", self.passes.filled(split.tiles * footprint.multicast * footprint.team, "int32")
+            )
+            slot_bytes = footprint.multicast * footprint.partial_sum_bytes
+            launch.point(schedule, "partial_sums", self.plan.reserve((split.units + split.tiles) * slot_bytes))
+        return min(units - split.tiles + split.units, self.wave)
+
+
+def _swapped(product: Product) -> Product:
+    tensors = tuple(matrix.transposed for matrix in product.tensors)
+    return product._replace(
+        m=product.n, n=product.m, a=product.b, b=product.a, tensors=tensors, scales=product.scales[::-1]
+    )
+
+
+def _set_map(launch: Launch, tensor_map: Any, lines: Lines, inner: int, outer: int, element_type: str) -> None:
+    """For boxes that fill `outer` lines of `inner` elements, strip by strip."""
+    matrix, size = lines.matrix, lines.matrix.element_bytes
+    extents = lines.inner, lines.outer, max(lines.batches, 1) if matrix.stride_batch else 1
+    strides = matrix.stride_m * size, (matrix.stride_batch or matrix.stride_m) * size
+    strip = strip_bytes(inner * size)
+    handle = driver.encode_tensor_map(
+        ctypes.addressof(tensor_map), element_type, extents, strides, (strip // size, outer, 1), strip
+    )
+    launch.maps.append((handle, matrix.slot, matrix.offset))
+
+
+def _set_fold(fold: Any, axes: Axes) -> None:
+    """The slowest axis takes what is left of the index, so it comes last, and spare axes have length 1."""
+    *faster, (_, slowest) = axes[::-1] or [(1, 0)]
+    fold.strides[MAX_FOLDED_AXES - 1] = slowest
+    for axis, (extent, stride) in enumerate([*faster, *[(1, 0)] * (MAX_FOLDED_AXES - 1 - len(faster))]):
+        shift = 31 + (extent - 1).bit_length()
+        fold.strides[axis], fold.extents[axis] = stride, extent
+        fold.multipliers[axis], fold.shifts[axis] = ceil_div(1 << shift, extent), shift

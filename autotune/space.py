@@ -1,0 +1,170 @@
+"""What every architecture's search space does with its own axes, rules and `auto` choices."""
+
+import random
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
+from math import prod
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from autotune.config import Config
+from autotune.device import Device
+from autotune.errors import InputError, RefusedError
+from autotune.footprint import Footprint
+from autotune.problems import Problem
+
+Choices = Mapping[
+    str, Any
+]  # axis -> value. What is left out is auto; "carveout" gives bytes that auto stages leave free.
+Rule = Callable[[Problem, Config, Footprint], str | None]  # the reason why a config cannot run, if any
+
+# What a listing enumerates, level by level. Auto is the most permissive value of each later level, so a refusal
+# holds for all that lies beneath it.
+LISTED_AXES = (("mainloop", "swap", "schedule", "tile"), ("scheduler", "cluster_k"), ("cluster",))
+
+
+class Space(ABC):
+    arch: ClassVar[str]
+    target: ClassVar[str]  # NVRTC's name for it
+    reference_device: ClassVar[Device]
+    rules: ClassVar[Sequence[Rule]]
+    schedulers: ClassVar[Mapping[str, str]]  # tag -> scheduler
+
+    @abstractmethod
+    def axes(self, problem: Problem) -> Mapping[str, Sequence[Any]]:
+        """The values that are searched. A config with others is legal too, if the rules pass."""
+
+    @abstractmethod
+    def completions(self, problem: Problem, device: Device, choices: Choices) -> Iterator[Config]:
+        """The choices with every other axis at its auto value, then with second choices to fall back on."""
+
+    @abstractmethod
+    def promising(self, problem: Problem, device: Device, few: bool) -> Iterator[Choices]:
+        """Guesses at what is not slow. With `few`, only tiles from a short list, so that kernels are shared."""
+
+    @abstractmethod
+    def stage_counts(self, footprint: Footprint) -> range:
+        """The legal ones."""
+
+    @abstractmethod
+    def resident_clusters(self, footprint: Footprint, device: Device) -> int:
+        """An estimate for use without a GPU; a launch asks the driver."""
+
+    @abstractmethod
+    def flops_per_clock(self, problem: Problem, mainloop: str | None = None) -> int:
+        """Of one SM; by default with the fastest mainloop that the problem's precision allows."""
+
+    def refusal(self, problem: Problem, config: Config) -> RefusedError | None:
+        footprint = Footprint(problem, config)
+        for rule in self.rules:
+            if reason := rule(problem, config, footprint):
+                return RefusedError(rule.__name__, reason)
+        return None
+
+    def select_scheduler(self, problem: Problem, tag: str = "auto") -> str:
+        if tag in ("auto", "persistent") and problem.ragged_axis:
+            tag = "group"
+        scheduler = self.schedulers.get("persistent" if tag == "auto" else tag)
+        if scheduler is None:
+            raise RefusedError(
+                "scheduler", f"{self.arch} has no {tag!r} scheduler; it has {', '.join(self.schedulers)}"
+            )
+        return scheduler
+
+    def resolve(self, problem: Problem, device: Device, choices: Choices) -> Config:
+        """The legal config with these choices. If there is none, raises the refusal of the last fall-back."""
+        refusals = []
+        for config in self.completions(problem, device, choices):
+            if (refusal := self.refusal(problem, config)) is None:
+                return config
+            refusals.append(refusal)
+        raise refusals[-1]
+
+    def legal_configs(
+        self, problem: Problem, device: Device, pinned: Choices, rejected: Counter[str], vary: Sequence[str] = ()
+    ) -> Iterator[Config]:
+        """Every legal combination of the listed axes, those in `vary` and the stage count, with the rest at auto."""
+        axes = {name: [pinned[name]] if name in pinned else values for name, values in self.axes(problem).items()}
+        listed = {name for level in LISTED_AXES for name in level} | {"stages"}
+        levels = [*LISTED_AXES, *((name,) for name in vary if name not in listed)]
+
+        def descend(choices: Choices, depth: int) -> Iterator[Config]:
+            beneath = len(axes["stages"]) * prod(len(axes[name]) for level in levels[depth + 1 :] for name in level)
+            for values in product(*(axes[name] for name in levels[depth])):
+                chosen = {**choices, **dict(zip(levels[depth], values, strict=True))}
+                try:
+                    config = self.resolve(problem, device, chosen)
+                except RefusedError as refusal:
+                    rejected[refusal.rule] += beneath
+                    continue
+                if depth + 1 < len(levels):
+                    yield from descend(chosen, depth + 1)
+                    continue
+                counts = self.stage_counts(Footprint(problem, config))
+                legal = [stages for stages in axes["stages"] if stages in counts]
+                rejected["shared_memory"] += beneath - len(legal)
+                yield from (replace(config, stages=stages) for stages in legal)
+
+        return descend(pinned, 0)
+
+    def candidates(self, problem: Problem, device: Device, *, few: bool = False) -> list[Config]:
+        found = {}
+        for choices in self.promising(problem, device, few):
+            with suppress(RefusedError):
+                found[self.resolve(problem, device, choices)] = None
+        return list(found)
+
+    @abstractmethod
+    def variations(self, problem: Problem, device: Device, config: Config) -> Iterator[Choices]:
+        """Changes worth a try on a config that is already fast. A value of None puts an axis back to auto."""
+
+    def varied(self, problem: Problem, device: Device, config: Config) -> list[Config]:
+        found = {}
+        for change in self.variations(problem, device, config):
+            choices = {axis: value for axis, value in {**asdict(config), **change}.items() if value is not None}
+            with suppress(RefusedError):
+                found[self.resolve(problem, device, choices)] = None
+        return [other for other in found if other != config]
+
+    def sample(self, problem: Problem, device: Device, rng: random.Random, pinned: Choices | None = None) -> Config:
+        """A legal config with every axis drawn at random, one after the other, from the values that keep it legal."""
+        axes, choices = self.axes(problem), dict(pinned or {})
+        first = [name for name in LISTED_AXES[0] if name not in choices]
+        for _ in range(10_000):
+            with suppress(RefusedError):
+                drawn = choices | {name: rng.choice(axes[name]) for name in first}
+                config, choices = self.resolve(problem, device, drawn), drawn
+                break
+        else:
+            raise InputError(f"no legal config was found with {choices}")
+        for name in [*rng.sample(sorted(set(axes) - {"stages"}), len(axes) - 1), "stages"]:
+            for value in rng.sample(axes[name], len(axes[name])) if name not in choices else ():
+                with suppress(RefusedError):
+                    config = self.resolve(problem, device, choices | {name: value})
+                    choices[name] = value
+                    break
+        return config
+
+
+def parse_choices(texts: Mapping[str, str]) -> dict[str, Any]:
+    """Axis values as the command line spells them, such as "128x256x64", "true" or "auto"."""
+    types = {field.name: field.type for field in msgspec.structs.fields(Config)} | {"scheduler": str, "carveout": int}
+    choices = {}
+    for axis, text in texts.items():
+        if axis not in types:
+            raise InputError(f"there is no axis {axis!r}; the axes are {', '.join(types)}")
+        if (text := text.strip().lower()) == "auto":
+            continue
+        try:
+            value = text.split("x") if axis in ("tile", "cluster", "epilogue_tile") else text
+            choices[axis] = msgspec.convert(value, types[axis], strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{text!r} is no value for {axis}: {error}") from error
+    if choices.get("carveout", 0) < 0:
+        raise InputError(f"a carve-out is a number of bytes, not {choices['carveout']}")
+    return choices

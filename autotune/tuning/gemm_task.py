@@ -1,0 +1,54 @@
+"""A matrix product, as the tuner sees it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from autotune.builder import compiler, cost
+from autotune.builder.product_source import product_source
+from autotune.config import Config
+from autotune.device import Device
+from autotune.errors import BuildError
+from autotune.problems import Problem
+from autotune.search_spaces import space_for
+from autotune.space import Space
+from autotune.tuning.protocol import Rig
+
+
+class GemmTask(msgspec.Struct, frozen=True):
+    problem: Problem
+    device: Device
+
+    @property
+    def space(self) -> Space:
+        return space_for(self.device.arch)
+
+    def axes(self) -> Mapping[str, Sequence[Any]]:
+        return self.space.axes(self.problem)
+
+    def candidates(self) -> Sequence[Config]:
+        return self.space.candidates(self.problem, self.device)
+
+    def variations(self, config: Config) -> Sequence[Config]:
+        return self.space.varied(self.problem, self.device, config)
+
+    def is_legal(self, config: Config) -> bool:
+        return self.space.refusal(self.problem, config) is None
+
+    def estimate_us(self, config: Config) -> float:
+        return cost.estimate_us(self.problem, config, self.device)
+
+    def floor_us(self) -> float:
+        return cost.floor_us(self.problem, self.device)
+
+    def build(self, config: Config) -> compiler.Binary:
+        binary = compiler.build(product_source(self.problem, config), self.space.target)
+        if binary.serialised:
+            raise BuildError("ptxas serialised its wgmma instructions")
+        return binary
+
+    def rig(self) -> Rig:
+        from autotune.tuning.rig import GpuRig
+
+        return GpuRig(self.problem, self.device)

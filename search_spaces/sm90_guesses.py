@@ -1,0 +1,132 @@
+"""What is probably fast on Hopper. These guesses only steer the search; sm90_rules says what may run."""
+
+from collections.abc import Iterator
+from math import gcd
+from typing import Any
+
+from autotune.arithmetic import ceil_div, round_up
+from autotune.config import Config
+from autotune.device import Device
+from autotune.footprint import BAND, Footprint
+from autotune.problems import Problem
+from autotune.space import Choices
+from autotune.tiling import MIN_K_TILES_PER_UNIT, expected_tiling, typical_sizes
+
+from .sm90_rules import SHARED_BYTES
+
+TILE_NS = (*range(8, 64, 8), *range(64, 257, 16))
+COMMON_TILE_NS = (8, 16, 32, 64, 128, 192, 256)
+CLUSTER_KS = (2, 3, 4, 6, 8)
+SPLITS = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64)
+SWIZZLES = (1, 2, 4, 8, 16)
+L2_PREFETCHES = (0, 2, 4, 8, 16, 32)
+HALF_AN_SM = SHARED_BYTES // 2 + 1024  # as a carve-out it lets a second block in, be it the next kernel's
+_SHAPES = {"single": (64, 128), "cooperative": (128, 256, 512), "pingpong": (64, 128, 192, 256)}
+
+
+def promising(problem: Problem, device: Device, few: bool, mainloop: str) -> Iterator[Choices]:
+    m, n, k, count = typical_sizes(problem)
+    sms, tile_k = device.usable_sms, 128 // problem.element_bytes
+    k_tiles = ceil_div(k, tile_k)
+    shapes = list(_tile_shapes(problem, max(m, 1), max(n, 1), few, mainloop))
+    # Where a problem is too small to fill the GPU, it should at least come near what its smallest tile reaches.
+    enough = min(0.45 * sms, 0.3 * count * max((tiles_m * tiles_n for *_, tiles_m, tiles_n in shapes), default=0))
+    fewest = count * min((tiles_m * tiles_n for *_, tiles_m, tiles_n in shapes), default=0)
+    for swap, schedule, (tile_m, tile_n), tiles_m, tiles_n in shapes:
+        tiles = tiles_m * tiles_n * count
+        if (schedule == "pingpong" and tiles <= sms) or tiles > max(8 * sms, 4 * fewest):
+            continue
+        shape = {"swap": swap, "schedule": schedule, "tile": (tile_m, tile_n, tile_k)}
+        shape |= _epilogue(problem, swap, schedule, tile_n)
+        small_stage = (tile_m + tile_n) * 128 <= 28 * 1024 and schedule != "pingpong"
+        clusters = [(1, 1)] + [(2, 1)] * (tiles_m > 1 and tile_n >= 64) + [(1, 2)] * (tiles_n > 1 and not few)
+        for cluster in clusters:
+            for sharing in _k_sharings(problem, tiles, k_tiles, sms, enough, few):
+                choices = shape | sharing | {"cluster": cluster}
+                yield choices
+                if small_stage and cluster == (1, 1):
+                    yield choices | {"carveout": HALF_AN_SM}
+
+
+def _tile_shapes(
+    problem: Problem, m: int, n: int, few: bool, mainloop: str
+) -> Iterator[tuple[bool, str, tuple[int, int], int, int]]:
+    """(swap, schedule, tile M and N, tiles along M, tiles along N) for the tiles that are not mostly padding."""
+    gated, ragged = problem.tree.gated, problem.ragged_axis in ("m", "list")
+    whole_rows = any(node.op in ("topk_softmax", "block_max") for node in problem.tree.nodes)
+    for swap in (False, True) if m <= (128 if few else 512) and not whole_rows else (False,):
+        rows, columns = (n << gated, m + ragged * (m // 2 + 8)) if swap else (m, n << gated)
+        widest = next((size for size in COMMON_TILE_NS if size >= max(columns, 32 if not swap else 16)), 256)
+        tile_ns = [size for size in (COMMON_TILE_NS if few else TILE_NS) if size <= max(widest, 256 * whole_rows)]
+        for schedule, tile_ms in _SHAPES.items():
+            for tile_m in tile_ms:
+                if tile_m > max(
+                    round_up(rows, 128) * 2 if rows > 256 else round_up(rows, BAND), 128 * (gated and swap)
+                ):
+                    continue
+                if tile_m == 512 and mainloop == "wgmma" and columns > 96:
+                    continue
+                for tile_n in tile_ns:
+                    if tile_n >= min(32, columns) or tile_n == tile_ns[-1] or (swap and ragged):
+                        tiles_n = ceil_div(m if swap else columns, tile_n)
+                        yield swap, schedule, (tile_m, tile_n), ceil_div(rows, tile_m), tiles_n
+
+
+def _epilogue(problem: Problem, swap: bool, schedule: str, tile_n: int) -> dict[str, Any]:
+    """128-byte rows make the fewest barriers and stores."""
+    out_tile_n = tile_n >> (problem.tree.gated and not swap)
+    if out_tile_n % 64 or max(problem.matrix_element_bytes, default=4) > 2 or len(problem.tree.outputs) > 1:
+        return {}
+    if any(node.op in ("topk_softmax", "block_max") for node in problem.tree.nodes):
+        return {}
+    return {"epilogue_tile": (128 if schedule == "cooperative" else 64, 64)}
+
+
+def _k_sharings(
+    problem: Problem, tiles: int, k_tiles: int, sms: int, enough: float, few: bool
+) -> Iterator[dict[str, Any]]:
+    if tiles >= enough or problem.ragged_axis:
+        yield {}
+    if problem.ragged_axis or not tiles:
+        return
+    for cluster_k in CLUSTER_KS:
+        if enough <= tiles * cluster_k <= 2 * sms and k_tiles >= 3 * cluster_k and not (few and cluster_k % 3 == 0):
+            yield {"cluster_k": cluster_k}
+    idle_share = 1 - tiles / round_up(tiles, sms)
+    if idle_share < 0.08 or k_tiles < 2 * MIN_K_TILES_PER_UNIT or tiles * k_tiles < enough * MIN_K_TILES_PER_UNIT:
+        return
+    stream_k = {"scheduler": "stream_k", "decomposition": "hybrid"}
+    yield stream_k | {"splits": 1}
+    splits = max((splits for splits in SPLITS if (tiles % sms) * splits <= sms), default=1)
+    if splits > 1:
+        yield stream_k | {"splits": splits if tiles < sms else min(splits, 4)}
+
+
+def variations(problem: Problem, device: Device, config: Config) -> Iterator[Choices]:
+    footprint = Footprint(problem, config)
+    tiling = expected_tiling(footprint)
+    tile_m, tile_n, tile_k = config.tile
+    refit = {"stages": None if footprint.shared_bytes > SHARED_BYTES // 2 else config.stages}
+    if tiling.total * footprint.cluster_size > device.usable_sms and min(tiling.tiles_m, tiling.tiles_n) > 1:
+        for raster, breadth in (("along_m", tiling.tiles_n), ("along_n", tiling.tiles_m)):
+            yield from ({"raster": raster, "swizzle": swizzle} for swizzle in SWIZZLES if swizzle < 2 * breadth)
+    elif min(tiling.tiles_m, tiling.tiles_n) > 1:
+        yield from ({"raster": raster, "swizzle": 1} for raster in ("along_m", "along_n"))
+    yield from ({"l2_prefetch": depth} for depth in L2_PREFETCHES if depth <= 2 * tiling.k_tiles)
+    yield {"dependent_launch": not config.dependent_launch}
+    yield from ({"stages": stages} for stages in {None, config.stages - 1, config.stages * 2 // 3, config.stages // 2})
+    yield {"stages": None, "carveout": HALF_AN_SM}
+    other_k = 2 * tile_k if tile_k * problem.element_bytes == 128 else tile_k // 2
+    yield {"tile": (tile_m, tile_n, other_k), "stages": refit["stages"] and config.stages * tile_k // other_k}
+    yield from ({"epilogue_schedule": name, "epilogue_stages": 2} | refit for name in ("tma", "staged", "direct"))
+    for columns in {gcd(footprint.out_tile_n, widest) for widest in (32, 64, 128)}:
+        yield {"epilogue_tile": (config.epilogue_tile[0], columns), "epilogue_stages": 2} | refit
+    yield from ({"epilogue_stages": stages} | refit for stages in (3, 4) if stages <= footprint.chunks)
+    yield from ({"cluster": cluster} for cluster in ((1, 1), (2, 1), (1, 2), (2, 2)))
+    yield {"transpose_pass": not config.transpose_pass} if problem.element_bytes != 2 else {}
+    if config.scheduler == "stream_k":
+        yield from ({"splits": splits} for splits in (1, *SPLITS) if config.splits / 2 <= splits <= config.splits * 2)
+    elif footprint.queued:
+        yield from ({"fetch_ahead": depth} | refit for depth in (1, 2, 4))
+    elif tiling.total * footprint.cluster_size > 2 * device.usable_sms:
+        yield {"scheduler": "dynamic_persistent", "fetch_ahead": None, "l2_prefetch": 0} | refit

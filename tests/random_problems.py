@@ -1,0 +1,77 @@
+"""Seeded problems with awkward sizes, one generator for each family of kernels."""
+
+from autotune.problems import Gemm, GroupedGemm
+from tests.random_trees import random_epilogue
+
+
+def sizes(rng, scale, step=8):
+    """Several tiles along each axis, none of them whole."""
+    return {axis: step * rng.randint(1, reach * scale // step) for axis, reach in (("m", 400), ("n", 400), ("k", 700))}
+
+
+def layouts(rng):
+    return {"a_layout": rng.choice(("row", "col")), "b_layout": rng.choice(("row", "col"))}
+
+
+def half(rng, scale):
+    return Gemm(**sizes(rng, scale), **layouts(rng), dtype=rng.choice(("bf16", "fp16")))
+
+
+def odd(rng, scale):
+    fields = {"out_layout": rng.choice(("row", "row", "strided")), "batch": rng.choice((1, 1, 3))}
+    return Gemm(
+        **sizes(rng, scale, 1), **layouts(rng), **fields, out_dtype=rng.choice(("bf16", "fp16", "fp32", "e4m3"))
+    )
+
+
+def long_k(rng, scale):
+    return Gemm(m=rng.randint(1, 150), n=8 * rng.randint(1, 30 * scale), k=8 * rng.randint(200, 300 * scale))
+
+
+def eight_bit(rng, scale):
+    dtype, epilogue = rng.choice(("e4m3", "e5m2", "int8")), rng.choice(("", "scaled"))
+    precision = rng.choice(("full", "full", "fast"))
+    return Gemm(**sizes(rng, scale, 16), **layouts(rng), dtype=dtype, epilogue=epilogue, precision=precision)
+
+
+def block_scaled(rng, scale):
+    shape = sizes(rng, scale, 16) | ({"n": 512, "epilogue": "swiglu"} if rng.random() < 0.3 else {})
+    if rng.random() < 0.4:
+        return GroupedGemm(**shape, groups=3, dtype="e4m3", scaling="block")
+    return Gemm(**shape, dtype="e4m3", scaling="block", batch=rng.choice((1, 2)))
+
+
+def wide(rng, scale):
+    shape = sizes(rng, scale, rng.choice((1, 4)))
+    return Gemm(**shape | {"k": shape["k"] // 2 + 1}, **layouts(rng), dtype=rng.choice(("fp32", "tf32", "fp64")))
+
+
+def grouped(rng, scale):
+    shape, groups, ragged = sizes(rng, scale), rng.randint(1, 11), rng.choice(("m", "m", "k", "list"))
+    total = shape["k" if ragged == "k" else "m"]
+    cuts = sorted(rng.choice((0, rng.randint(0, total), rng.randint(0, total))) for _ in range(groups - 1))
+    ends = [*cuts, rng.randint(max(cuts, default=1), total) if ragged == "m" else total]
+    group_sizes = tuple(end - begin for begin, end in zip([0, *ends], ends, strict=False))
+    epilogues = ["", "", "acc * s[m], sum(acc, m), max(acc, n)"]
+    epilogues += ["relu(acc * scale[g] + bias[g, n]) + c[m, n]"] * (ragged != "list") + ["swiglu"] * (ragged != "k")
+    fields = {"epilogue": rng.choice(epilogues), "dtype": rng.choice(("bf16", "bf16", "bf16", "fp32", "e4m3"))}
+    if ragged == "list":
+        fields["epilogue"] = fields["epilogue"].replace(", sum(acc, m)", "")
+    return GroupedGemm(**shape, **layouts(rng), **fields, groups=groups, ragged=ragged, group_sizes=group_sizes)
+
+
+def presets(rng, scale):
+    epilogue = rng.choice(
+        ("bias_gelu_tanh", "bias_residual", "swiglu", "linear_combination", "mxfp8", "gelu(acc + bias[n])")
+    )
+    return Gemm(**sizes(rng, scale, 16), **layouts(rng), epilogue=epilogue)
+
+
+def trees(rng, scale):
+    shape = sizes(rng, scale, rng.choice((2, 16)))
+    shape["n"] = min(shape["n"], 128) if (topk := rng.random() < 0.3) else shape["n"]
+    types = {"dtype": rng.choice(("bf16", "bf16", "fp16", "fp32", "fp64")), "out_dtype": rng.choice(("", "", "fp32"))}
+    return Gemm(**shape | {"k": 96}, **types, epilogue=random_epilogue(rng, topk=topk), batch=rng.choice((1, 1, 2)))
+
+
+FAMILIES = {each.__name__: each for each in (half, odd, long_k, eight_bit, block_scaled, wide, grouped, presets, trees)}

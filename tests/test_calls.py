@@ -1,0 +1,208 @@
+"""The public calls against NumPy, on whole numbers, for which every sum is exact."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import autotune
+from autotune import InputError
+
+BF16, E4M3 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e4m3fn)
+
+
+def whole(*shape, dtype=BF16, seed=0):
+    return np.random.default_rng([seed, *shape]).integers(-2, 3, shape).astype(np.float32).astype(dtype)
+
+
+def exact(array):
+    return array.astype(np.float64)
+
+
+def stored(values, dtype=BF16):
+    return exact(np.asarray(values).astype(np.float32).astype(dtype))
+
+
+def same(library, result, expected):
+    assert tuple(result.shape) == np.shape(expected)
+    np.testing.assert_array_equal(library.get(result), expected)
+
+
+def permuted(array, *order):
+    return array.permute(*order) if hasattr(array, "permute") else array.transpose(*order)
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        *[((70, 72), (72, 40)), ((1, 64), (64, 8)), ((33, 35), (35, 37)), ((5, 1), (1, 3))],
+        *[((64,), (64, 24)), ((24, 64), (64,)), ((64,), (64,)), ((3, 9, 64), (64,))],
+        *[((3, 9, 64), (64, 24)), ((3, 1, 64), (64, 24)), ((9, 64), (3, 64, 24)), ((2, 1, 9, 16), (3, 16, 24))],
+        *[((0, 16), (16, 8)), ((8, 16), (16, 0)), ((8, 0), (0, 8)), ((0, 8, 16), (0, 16, 8))],
+    ],
+)
+def test_shapes_follow_numpy(library, a_shape, b_shape):
+    a, b = whole(*a_shape), whole(*b_shape, seed=1)
+    result = autotune.matmul(on_device := library.put(a), library.put(b))
+    assert type(result) is type(on_device)
+    same(library, result, stored(exact(a) @ exact(b)))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8, E4M3])
+def test_types_and_their_default_results(library, dtype):
+    a, b = whole(40, 144, dtype=dtype), whole(144, 48, dtype=dtype)
+    result = autotune.matmul(library.put(a), library.put(b))
+    result_dtype = np.dtype({np.int8: np.int32, E4M3: BF16}.get(dtype, dtype))
+    assert str(result.dtype).endswith(result_dtype.name)
+    same(library, result, stored(exact(a) @ exact(b), result_dtype))
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x: x.T[:40, :48], lambda x: x[:40, 8:56], lambda x: x[1:41, 3:51], lambda x: x[:80:2, ::2]]
+)
+def test_views_as_factors_and_as_out(library, view):
+    a, b, out = whole(96, 96), whole(48, 48, seed=1), whole(96, 96, seed=2)
+    whole_out = library.put(out)
+    target = view(whole_out)
+    assert autotune.matmul(view(library.put(a)), library.put(b).T, out=target) is target
+    expected = exact(out)
+    view(expected)[...] = stored(exact(view(a)) @ exact(b).T)
+    same(library, whole_out, expected)
+
+
+def test_heads_first_batches_and_outputs(library):
+    x, w = whole(2, 10, 64), whole(64, 48)
+    heads_first = library.put(whole(2, 3, 10, 16))
+    expected = stored(exact(x) @ exact(w)).reshape(2, 10, 3, 16).transpose(0, 2, 1, 3)
+    for rows in (x, x.reshape(20, 64)):
+        autotune.matmul(library.put(rows), library.put(w), out=permuted(heads_first, 0, 2, 1, 3))
+        same(library, heads_first, expected)
+        heads_first = library.put(whole(2, 3, 10, 16))
+    q = whole(2, 10, 3, 16)
+    scores = autotune.matmul(permuted(library.put(q), 0, 2, 1, 3), permuted(library.put(q), 0, 2, 3, 1))
+    same(library, scores, stored(exact(q).transpose(0, 2, 1, 3) @ exact(q).transpose(0, 2, 3, 1)))
+
+
+def test_operands_of_every_index_and_several_outputs(library):
+    a, b, c = whole(2, 20, 64), whole(64, 24), whole(2, 20, 24)
+    row, column, scale = whole(2, 20, dtype=np.float32), whole(1, 24), np.float32([3])
+    text = "z = s * acc * row[m] + column[n] + t * c[m, n]; relu(z), fp32(z), sum(z, m), max(z, n), sum(z)"
+    operands = {name: library.put(array) for name, array in {"row": row, "column": column, "c": c, "s": scale}.items()}
+    results = autotune.matmul(library.put(a), library.put(b), epilogue=text, t=np.float32(0.5), **operands)
+    z = 3 * (exact(a) @ exact(b)) * row[..., None] + exact(column) + 0.5 * exact(c)
+    for result, expected in zip(results, (stored(z.clip(0)), z, z.sum(1), z.max(2), z.sum((1, 2))), strict=True):
+        same(library, result, expected)
+
+
+def test_out_may_be_the_operand_which_is_not_read_when_beta_is_zero(library):
+    a, b, c = whole(70, 64), whole(64, 72), whole(70, 72)
+    for beta, start in ((2.0, c), (0.0, np.full_like(c, np.nan))):
+        out = library.put(start)
+        autotune.matmul(
+            library.put(a), library.put(b), epilogue="linear_combination", alpha=0.5, beta=beta, c=out, out=out
+        )
+        same(library, out, stored(0.5 * exact(a) @ exact(b) + beta * exact(c)))
+
+
+def test_block_scales(library):
+    a, b = whole(20, 256, dtype=E4M3), whole(256, 256, dtype=E4M3)
+    a_scales, b_scales = (2 ** whole(*shape, dtype=np.float32) for shape in ((20, 2), (2, 2)))
+    result = autotune.matmul(
+        library.put(a), library.put(b).T, block_scales=(library.put(a_scales), library.put(b_scales).T)
+    )
+    scaled_b = exact(b) * b_scales.repeat(128, 0).repeat(128, 1)
+    same(library, result, stored((exact(a) * a_scales.repeat(128, 1)) @ scaled_b.T))
+
+
+@pytest.mark.parametrize(
+    ("offsets", "ends"),
+    [
+        ([10, 10, 90], [10, 10, 90]),
+        ([0, 0, 0], [0, 0, 0]),
+        ([-5, 70, 30], [0, 70, 70]),
+        ([20, 2**31 - 1, 50], [20, 104, 104]),
+    ],
+)
+def test_offsets_are_clamped_and_rows_past_the_last_are_zero(library, offsets, ends):
+    x, w, dy, on_device = whole(104, 64), whole(3, 64, 40), whole(104, 40), library.put(np.int32(offsets))
+    forward, gradient = np.zeros((104, 40)), np.zeros((3, 64, 40))
+    for group, rows in enumerate(map(slice, [0, *ends], ends)):
+        forward[rows], gradient[group] = exact(x[rows]) @ exact(w[group]), exact(x[rows]).T @ exact(dy[rows])
+    x[ends[-1] :], dy[ends[-1] :] = np.nan, np.nan
+    same(library, autotune.grouped_matmul(library.put(x), library.put(w), on_device), stored(forward))
+    same(library, autotune.grouped_matmul(library.put(x).T, library.put(dy), on_device), stored(gradient))
+
+
+@pytest.mark.parametrize("repeats", [1, 15])
+def test_a_list_of_problems_of_different_sizes(library, repeats):
+    shapes = [(10, 16, 64), (130, 24, 8), (0, 8, 8), (7, 9, 11), (8, 8, 0)] * repeats
+    a, b = [whole(m, k) for m, _, k in shapes], [whole(k, n, seed=1) for _, n, k in shapes]
+    biases = [whole(n) for _, n, _ in shapes]
+    on_device = ([library.put(each) for each in arrays] for arrays in (a, b, biases))
+    results = autotune.grouped_matmul(next(on_device), next(on_device), epilogue="acc + bias[n]", bias=next(on_device))
+    for result, left, right, bias in zip(results, a, b, biases, strict=True):
+        same(library, result, stored(exact(left) @ exact(right) + exact(bias)))
+    assert autotune.grouped_matmul([], []) == []
+
+
+def test_a_prepared_call_is_right_on_other_arrays_and_other_signatures(library):
+    b, bias = whole(64, 24), whole(24)
+    call = autotune.prepare(
+        autotune.matmul, library.put(whole(16, 64)), library.put(b), epilogue="bias", bias=library.put(bias)
+    )
+    a, out = whole(17, 72, seed=3), library.put(whole(16, 24))
+    for view in (lambda x: x[:16, :64], lambda x: x[:, 1:65]):
+        for rows in (library.put(np.ascontiguousarray(view(a))), view(library.put(a))):
+            same(library, call(rows, library.put(b)), stored(exact(view(a)) @ exact(b) + exact(bias)))
+    assert call(library.put(a[:16, :64]), library.put(b), out=out, bias=library.put(-bias)) is out
+    same(library, out, stored(exact(a[:16, :64]) @ exact(b) - exact(bias)))
+
+
+def test_bad_calls_name_the_cause_and_write_nothing(library):
+    host = whole(64, 64)
+    a, b, out, vector = library.put(host), library.put(host), library.put(host), library.put(whole(64))
+    autotune.matmul(a, b, out=library.put(host))  # the checks must also hold once the signature is known
+    bad_calls = {
+        "out overlaps a": lambda: autotune.matmul(a, b, out=a),
+        "out overlaps b": lambda: autotune.matmul(a, out, out=out.T),
+        "out overlaps c": lambda: autotune.matmul(a, b, epilogue="acc + c[m, n]", c=out.T, out=out),
+        "a has k = 64 and b has k = 32": lambda: autotune.matmul(a, b[:32], out=out),
+        "result has shape": lambda: autotune.matmul(a, b[:, :24], out=out),
+        "must be the same": lambda: autotune.matmul(a, library.put(whole(64, 64, dtype=np.float16)), out=out),
+        "unsupported element type 'complex64'": lambda: autotune.matmul(
+            *[library.put(np.ones((8, 8), np.complex64))] * 2
+        ),
+        "on the host": lambda: autotune.matmul(host, host),
+        "b is a numpy.ndarray": lambda: autotune.matmul(a, host, out=out),
+        "b must be an array": lambda: autotune.matmul(a, 2.0),
+        "pass it as bias=": lambda: autotune.matmul(a, b, epilogue="acc + bias[n]", out=out),
+        "bais is neither": lambda: autotune.matmul(a, b, bais=vector, out=out),
+        r"bias\[n\] must have shape \(64,\)": lambda: autotune.matmul(a, b, epilogue="bias", bias=vector[:9], out=out),
+        "out is bf16, but the result is fp32": lambda: autotune.matmul(a, b, out_dtype="fp32", out=out),
+        "precision must be": lambda: autotune.matmul(a, b, precision="high", out=out),
+        "int32": lambda: autotune.grouped_matmul(a, b, library.put(np.float32([64]))),
+        "columns in one epilogue tile": lambda: autotune.matmul(
+            a, library.put(whole(64, 264)), epilogue="topk_softmax(acc, 2)"
+        ),
+    }
+    for cause, call in bad_calls.items():
+        with pytest.raises(InputError, match=cause):
+            call()
+    for array in (a, out):
+        same(library, array, exact(host))
+
+
+def test_slices_of_one_buffer_that_do_not_meet_are_no_overlap(library):
+    host, b = whole(32, 128), whole(64, 64)
+    buffer = library.put(host)
+    autotune.matmul(buffer[:, :64], library.put(b), out=buffer[:, 64:])
+    same(library, buffer[:, 64:], stored(exact(host[:, :64]) @ exact(b)))
+
+
+def test_record_writes_the_calls_that_ran(emulated, tmp_path):
+    x, w = emulated.put(whole(2, 8, 64)), emulated.put(whole(24, 64))
+    with autotune.record(tmp_path / "shapes.csv"):
+        for _ in range(3):
+            autotune.matmul(x, w.T)
+    autotune.matmul(x, w.T)
+    (row,) = autotune.workloads.read_workloads([tmp_path / "shapes.csv"])
+    assert (row.problem, row.count) == (autotune.Gemm(m=16, n=24, k=64), 3)
