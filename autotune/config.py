@@ -6,6 +6,9 @@ import msgspec
 
 Extent = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 
+# The axes that decide how the work is cut up. The rest only refine a config.
+SHAPE_AXES = ("tile", "cluster", "schedule", "scheduler", "mainloop", "swap", "cluster_k", "splits")
+
 
 class Config(msgspec.Struct, frozen=True, kw_only=True, order=True, cache_hash=True, forbid_unknown_fields=True):
     """Every axis resolved. With `swap`, the M and N of tiles and clusters are the problem's N and M.

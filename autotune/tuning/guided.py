@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from autotune.config import Config
+from autotune.config import SHAPE_AXES, Config
 from autotune.problems import Problem
 from autotune.tuning.protocol import Task
 from autotune.tuning.sampler import FAILED, ConfigSampler
@@ -57,16 +57,9 @@ class GuidedSampler(ConfigSampler):
         return len(self.times_us) + EXPLORING_SHARE * (self._trials - len(self.times_us))
 
     @cached_property
-    def _coarse_axes(self) -> list[str]:
-        """The axes that no variation of a few sample configs changes."""
-        samples = self.candidates[:: len(self.candidates) // 3 + 1]
-        pairs = [(sample, variation) for sample in samples for variation in self._variations_of(sample)]
-        return [axis for axis in self.axes.distributions if all(getattr(a, axis) == getattr(b, axis) for a, b in pairs)]
-
-    @cached_property
     def _surrogate(self) -> Surrogate:
         axes = self.task.axes()
-        surrogate = Surrogate(axes, set(axes) - set(self._coarse_axes), self.task.estimate_us)
+        surrogate = Surrogate(axes, set(axes) - set(SHAPE_AXES), self.task.estimate_us)
         surrogate.add(self.candidates)
         return surrogate
 
@@ -75,7 +68,7 @@ class GuidedSampler(ConfigSampler):
         passed = {config: time_us for config, time_us in self.times_us.items() if time_us and time_us != FAILED}
         leaders: dict[tuple[object, ...], Config] = {}
         for config in sorted(passed, key=passed.__getitem__):
-            leaders.setdefault(tuple(getattr(config, axis) for axis in self._coarse_axes), config)
+            leaders.setdefault(tuple(getattr(config, axis) for axis in SHAPE_AXES), config)
         return self.untried(each for leader in [*leaders.values()][:LEADERS] for each in self._variations_of(leader))
 
     def _borrow(self) -> Config | None:

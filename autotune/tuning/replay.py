@@ -9,15 +9,13 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from autotune import paths
-from autotune.config import Config
+from autotune.config import SHAPE_AXES, Config
 from autotune.errors import GpuError
 from autotune.problems import Problem
 from autotune.report.measurements import Final, Record, read_measurements
 from autotune.tuning.schedule import Assignment
 from autotune.tuning.worker_main import TrialError
 from autotune.workloads import Row, problem_text
-
-SHAPE_AXES = ("tile", "cluster", "schedule", "scheduler", "mainloop", "swap", "cluster_k")
 
 
 class ReplayTask:
