@@ -87,6 +87,12 @@ class Footprint:
     def partial_sum_bytes(self) -> int:
         return self.config.tile[0] * self.config.tile[1] * DTYPES[self.problem.sum_dtype].size
 
+    @property
+    def cluster_sum_bytes(self) -> int:
+        """What a block may be sent by those that split K with it: every part of each chunk that it finishes."""
+        chunks, parts = self.team * self.chunks, self.config.cluster_k
+        return round_up(chunks, parts) * self.partial_sum_bytes // chunks if parts > 1 else 0
+
     @cached_property
     def registers(self) -> int:
         """A consumer thread's need. The sums are exact; the rest is a bound, which the tests hold against ptxas."""
@@ -101,8 +107,9 @@ class Footprint:
             mainloop = tile_n // 2 + (scales if problem.scaling == "block" else 0)
         operands = sum(2 if operand.index else 1 for operand in self.tree.operands) * words
         epilogue = (self.slice_n - 16) * words + min(len(self.tree.nodes) - 1, 8) * words
-        general = config.epilogue_schedule != "tma" or config.scheduler != "static_persistent" or config.cluster_k > 1
-        return sums + operands + max(mainloop, epilogue + 8 * general) + 32
+        addresses = {"tma": 0, "staged": 8, "direct": 8}[config.epilogue_schedule] + 24 * (problem.out_layout != "row")
+        schedule = {"static_persistent": 0, "stream_k": 16}.get(config.scheduler, 8)
+        return sums + operands + max(mainloop, epilogue + addresses + schedule) + 32
 
     @property
     def borrows_registers(self) -> bool:
@@ -158,6 +165,7 @@ class Footprint:
             "PIPELINE_BARRIERS": 2 * stages * BARRIER_BYTES,
             "QUEUE_BARRIERS": 2 * queue_slots * BARRIER_BYTES,
             "OPERAND_BARRIERS": self.operand_barriers * BARRIER_BYTES,
+            "SUM_BARRIERS": self.team * BARRIER_BYTES * (self.config.cluster_k > 1),
             "END": 0,
         }
         starts, end = {}, 0

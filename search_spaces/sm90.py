@@ -104,7 +104,7 @@ class Hopper(Space):
         )
         # A cluster lies within one GPC. Of an H100's 132 SMs, clusters of 3 reach 117, and those of 4 or 8 reach 120.
         size = footprint.cluster_size
-        reach = 132 if size <= 2 else 120 if size in (4, 8) else 117
+        reach = 132 if size <= 2 else 120 if size in (4, 8) else 117 if size == 3 else 102
         return max(device.usable_sms * (1 if device.reserved_sms else max(blocks, 1)) * reach // 132 // size, 1)
 
     def flops_per_clock(self, problem: Problem, mainloop: str | None = None) -> int:

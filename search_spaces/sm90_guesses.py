@@ -19,7 +19,7 @@ COMMON_TILE_NS = (8, 16, 32, 64, 128, 192, 256)
 CLUSTER_KS = (2, 3, 4, 6, 8)
 SPLITS = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64)
 SWIZZLES = (1, 2, 4, 8, 16)
-L2_PREFETCHES = (0, 2, 4, 8, 16, 32)
+L2_PREFETCHES = (0, 2, 4, 8)
 HALF_AN_SM = SHARED_BYTES // 2 + 1024  # as a carve-out it lets a second block in, be it the next kernel's
 _SHAPES = {"single": (64, 128), "cooperative": (128, 256, 512), "pingpong": (64, 128, 192, 256)}
 
@@ -37,12 +37,12 @@ def promising(problem: Problem, device: Device, few: bool, mainloop: str) -> Ite
         if (schedule == "pingpong" and tiles <= sms) or tiles > max(8 * sms, 4 * fewest):
             continue
         shape = {"swap": swap, "schedule": schedule, "tile": (tile_m, tile_n, tile_k)}
-        shape |= _epilogue(problem, swap, schedule, tile_n)
         small_stage = (tile_m + tile_n) * 128 <= 28 * 1024 and schedule != "pingpong"
         clusters = [(1, 1)] + [(2, 1)] * (tiles_m > 1 and tile_n >= 64) + [(1, 2)] * (tiles_n > 1 and not few)
         for cluster in clusters:
             for sharing in _k_sharings(problem, tiles, k_tiles, sms, enough, few):
                 choices = shape | sharing | {"cluster": cluster}
+                choices |= _epilogue(problem, swap, schedule, tile_m, tile_n, sharing.get("cluster_k", 1))
                 yield choices
                 if small_stage and cluster == (1, 1):
                     yield choices | {"carveout": HALF_AN_SM}
@@ -72,14 +72,20 @@ def _tile_shapes(
                         yield swap, schedule, (tile_m, tile_n), ceil_div(rows, tile_m), tiles_n
 
 
-def _epilogue(problem: Problem, swap: bool, schedule: str, tile_n: int) -> dict[str, Any]:
-    """128-byte rows make the fewest barriers and stores."""
-    out_tile_n = tile_n >> (problem.tree.gated and not swap)
-    if out_tile_n % 64 or max(problem.matrix_element_bytes, default=4) > 2 or len(problem.tree.outputs) > 1:
+def _epilogue(problem: Problem, swap: bool, schedule: str, tile_m: int, tile_n: int, cluster_k: int) -> dict[str, Any]:
+    """128-byte rows make the fewest barriers and stores, but blocks that split K should finish as many chunks each."""
+    gated, narrow = (
+        problem.tree.gated,
+        max(problem.matrix_element_bytes, default=4) <= 2 and len(problem.tree.outputs) == 1,
+    )
+    bands, out_tile_n = tile_m // BAND >> (gated and swap), tile_n >> (gated and not swap)
+    widths = [columns for columns in (64, 32, 16, 8)[not narrow :] if out_tile_n % columns == 0]
+    if not widths:
         return {}
+    columns = min(widths, key=lambda each: ceil_div(bands * out_tile_n // each, cluster_k) * (each + 8))
     if any(node.op in ("topk_softmax", "block_max") for node in problem.tree.nodes):
         return {}
-    return {"epilogue_tile": (128 if schedule == "cooperative" else 64, 64)}
+    return {"epilogue_tile": (128 if schedule == "cooperative" else 64, columns)}
 
 
 def _k_sharings(
@@ -112,7 +118,8 @@ def variations(problem: Problem, device: Device, config: Config) -> Iterator[Cho
             yield from ({"raster": raster, "swizzle": swizzle} for swizzle in SWIZZLES if swizzle < 2 * breadth)
     elif min(tiling.tiles_m, tiling.tiles_n) > 1:
         yield from ({"raster": raster, "swizzle": 1} for raster in ("along_m", "along_n"))
-    yield from ({"l2_prefetch": depth} for depth in L2_PREFETCHES if depth <= 2 * tiling.k_tiles)
+    if tiling.total * footprint.cluster_size <= 2 * device.usable_sms:
+        yield from ({"l2_prefetch": depth} for depth in L2_PREFETCHES)
     yield {"dependent_launch": not config.dependent_launch}
     yield from ({"stages": stages} for stages in {None, config.stages - 1, config.stages * 2 // 3, config.stages // 2})
     yield {"stages": None, "carveout": HALF_AN_SM}

@@ -1,5 +1,6 @@
 """What cannot run on Hopper. Each rule returns its reason, and may rely on the rules before it."""
 
+from autotune.arithmetic import ceil_div
 from autotune.config import Config, axis_text
 from autotune.footprint import BAND, CONSUMER_REGISTERS, MAX_BOX, Footprint, k_major_factors, strip_bytes
 from autotune.problems import SCALE_BLOCK, TMA_ALIGNMENT, Problem
@@ -136,8 +137,7 @@ def registers(problem: Problem, config: Config, footprint: Footprint) -> str | N
 
 def stage_counts(footprint: Footprint) -> range:
     """A stage is released only once the next is in use, and a cluster adds its partial sums in the stages."""
-    partial_sums = footprint.partial_sum_bytes if footprint.config.cluster_k > 1 else 0
-    fewest = max(2, -(-partial_sums // footprint.stage_bytes))
+    fewest = max(2, ceil_div(footprint.cluster_sum_bytes, footprint.stage_bytes))
     return range(fewest, min(footprint.stages_within(SHARED_BYTES), MAX_RING_SLOTS) + 1)
 
 

@@ -13,7 +13,7 @@ from autotune.footprint import BAND, Footprint, repacked_factors, strip_bytes
 from autotune.problems import Problem
 from autotune.search_spaces import space_for
 from autotune.space import Choices
-from autotune.tiling import expected_tiling, split_of
+from autotune.tiling import expected_tiling, split_of, typical_sizes
 
 # An H100 sustains 800 TFLOP/s in bf16, under its power limit, and copies 3.0 TB/s: these shares of its nominal peaks.
 SUSTAINED_TENSOR_SHARE = 0.747
@@ -23,30 +23,36 @@ SUSTAINED_MEMORY_SHARE = 0.895
 class Weights(NamedTuple):
     """Clocks are an SM's."""
 
-    clock_share: float = 0.85
-    launch_us: float = 2.0
+    clock_share: float = 0.837
+    launch_us: float = 1.65
     plain_launch_us: float = 0.8  # more, without dependent launch
-    pass_us: float = 1.5
-    cluster_us: float = 0.3
-    ingest_bytes_per_clock: float = 64.0
-    l2_bytes_per_clock: float = 48.0  # for each SM
-    latency_clocks: float = 1000.0
-    k_tile_clocks: float = 20.0
-    box_clocks: float = 40.0
-    shared_write_share: float = 0.4
-    lone_warpgroup: float = 1.1
+    pass_us: float = 2.72
+    cluster_us: float = 0.509
+    ingest_bytes_per_clock: float = 119.0
+    l2_bytes_per_clock: float = 85.9  # for each SM
+    latency_clocks: float = 1710.0
+    k_tile_clocks: float = 6.75
+    box_clocks: float = 25.0
+    shared_write_share: float = 0.245
+    lone_warpgroup: float = 1.04
     promotion: float = 1.2
-    tile_clocks: float = 400.0
-    chunk_clocks: float = 100.0
-    store_bytes_per_clock: float = 40.0
-    manual_store: float = 2.0
+    tile_clocks: float = 389.0
+    chunk_clocks: float = 89.1
+    store_bytes_per_clock: float = 62.4
+    manual_store: float = 1.93
     step_clocks: float = 1.0
-    cluster_sum_clocks: float = 1200.0
-    unit_sum_clocks: float = 2500.0
-    partial_bytes_per_clock: float = 40.0
+    cluster_sum_clocks: float = 1660.0
+    unit_sum_clocks: float = 1350.0
+    partial_bytes_per_clock: float = 27.9
     memory_share: float = 1.0
-    overlap: float = 5.0  # the norm in which limits that act at once are combined
-    waves_overlap: float = 8.0
+    overlap: float = 5.82  # the norm in which limits that act at once are combined
+    waves_overlap: float = 4.06
+    line_clocks: float = 1.92  # for TMA to move one strip's row, however narrow
+    overhang_clocks: float = 2.0  # and to fill one that lies outside the tensor
+    early_start_us: float = 0.829  # saved where the next kernel's blocks fit beside this one's
+    uneven_units: float = 1.54  # units that start at different K share less in L2
+    cluster_block_us: float = 0.172
+    loaded_latency_clocks: float = 1420.0  # when nearly every load goes to memory
 
 
 WEIGHTS = Weights()
@@ -88,6 +94,7 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
         clocks += rounds * (weights.cluster_sum_clocks + partial)
     if split.units:
         uneven = split.units % split.tiles != 0
+        clocks += uneven * (weights.uneven_units - 1) * mainloop * split.tiles / tiling.total
         clocks += weights.unit_sum_clocks + partial * (1 + uneven + ceil_div(split.units, split.tiles) + uneven)
 
     memory_us = problem.bytes_moved / peak_bytes_per_us(device) * weights.memory_share
@@ -96,6 +103,9 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
     passes = any(repacked) + bool(split.units or config.scheduler == "dynamic_persistent")
     copied = (repacked[0] * problem.m + repacked[1] * problem.n) * problem.k * problem.batch * problem.element_bytes
     launch_us = weights.launch_us + passes * weights.pass_us + (footprint.cluster_size > 1) * weights.cluster_us
+    launch_us += footprint.cluster_size * weights.cluster_block_us
+    if config.dependent_launch and 2 * blocks <= wave * footprint.cluster_size:
+        launch_us -= weights.early_start_us
     return (
         busy_us
         + launch_us
@@ -127,11 +137,18 @@ def _k_tile_clocks(
         line_bytes // 128 if k_major else rows * element_bytes // strip_bytes(rows * element_bytes)
         for rows, k_major in zip((tile_m, tile_n), footprint.k_major, strict=True)
     )
-    l2 = (tile_m / cluster_n + tile_n / cluster_m) * line_bytes * blocks_per_sm / weights.l2_bytes_per_clock
-    on_the_sm = (sharing * clocks for clocks in (math, shared, ingest, boxes * weights.box_clocks))
-    return (
-        _combined(weights.overlap, *on_the_sm, l2, weights.latency_clocks / (config.stages - 1)) + weights.k_tile_clocks
+    lines = sum(
+        rows * line_bytes // (128 if k_major else strip_bytes(rows * element_bytes)) / sharers
+        for rows, k_major, sharers in zip((tile_m, tile_n), footprint.k_major, (cluster_n, cluster_m), strict=True)
     )
+    m, n, _, _ = typical_sizes(footprint.problem)
+    rows, columns = (n, m) if config.swap else (m, n)
+    overhang = (max(footprint.out_tile_m - rows, 0) + max(footprint.out_tile_n - columns, 0)) * line_bytes // 128
+    copying = boxes * weights.box_clocks + lines * weights.line_clocks + overhang * weights.overhang_clocks
+    latency = weights.loaded_latency_clocks if min(m, n) <= 256 else weights.latency_clocks
+    l2 = (tile_m / cluster_n + tile_n / cluster_m) * line_bytes * blocks_per_sm / weights.l2_bytes_per_clock
+    on_the_sm = (sharing * clocks for clocks in (math, shared, ingest, copying))
+    return _combined(weights.overlap, *on_the_sm, l2, latency / (config.stages - 1)) + weights.k_tile_clocks
 
 
 def _epilogue_clocks(footprint: Footprint, weights: Weights) -> float:

@@ -49,8 +49,5 @@ INLINE bool barrier_any(int id, int threads, bool vote) {
   return any;
 }
 
-// Waits for every thread of the cluster that has not exited. Without ORDERED it skips the device-wide memory fence.
-template <bool ORDERED = true> INLINE void cluster_sync() {
-  if constexpr (ORDERED) asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-  else asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
+// Waits for every thread of the cluster that has not exited. Relaxed, which spares a device-wide memory fence.
+INLINE void cluster_sync() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }

@@ -13,4 +13,4 @@ inline void mbarrier_arrive(u32 barrier) { mbarrier_arrive_expecting(barrier, 0)
 template <bool PUBLISH = false> void mbarrier_arrive_at_peer(u32 barrier, u32 rank) { mbarrier_arrive_expecting(barrier, 0, rank); }
 template <bool ACQUIRE = false> void mbarrier_wait(u32 barrier, u32 parity) { mbarrier_wait_parity(barrier, parity); }
 inline void barrier_sync(int id, int threads) { barrier_any(id, threads, false); }
-template <bool ORDERED = true> void cluster_sync() { cluster_barrier(); }
+inline void cluster_sync() { cluster_barrier(); }
