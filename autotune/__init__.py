@@ -33,8 +33,9 @@ _NAMES_BY_MODULE = {
     "config": ("Config",),
     "device": ("Device",),
     "problems": ("Gemm", "GroupedGemm"),
-    "runtime.calls": ("grouped_matmul", "matmul", "prepare", "record", "reserve_sms"),
+    "runtime.calls": ("grouped_matmul", "matmul", "record", "reserve_sms"),
     "runtime.lookup": ("Choice", "load", "lookup"),
+    "runtime.prepared": ("prepare",),
     "runtime.table": ("Table",),
     "tuning.job": ("tune",),
 }
@@ -43,8 +44,9 @@ if TYPE_CHECKING:
     from autotune.config import Config
     from autotune.device import Device
     from autotune.problems import Gemm, GroupedGemm
-    from autotune.runtime.calls import grouped_matmul, matmul, prepare, record, reserve_sms
+    from autotune.runtime.calls import grouped_matmul, matmul, record, reserve_sms
     from autotune.runtime.lookup import Choice, load, lookup
+    from autotune.runtime.prepared import prepare
     from autotune.runtime.table import Table
     from autotune.tuning.job import tune
 else:

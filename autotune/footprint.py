@@ -87,12 +87,6 @@ class Footprint:
     def partial_sum_bytes(self) -> int:
         return self.config.tile[0] * self.config.tile[1] * DTYPES[self.problem.sum_dtype].size
 
-    @property
-    def cluster_sum_bytes(self) -> int:
-        """What a block may be sent by those that split K with it: every part of each chunk that it finishes."""
-        chunks, parts = self.team * self.chunks, self.config.cluster_k
-        return round_up(chunks, parts) * self.partial_sum_bytes // chunks if parts > 1 else 0
-
     @cached_property
     def registers(self) -> int:
         """A consumer thread's need. The sums are exact; the rest is a bound, which the tests hold against ptxas."""
@@ -165,7 +159,6 @@ class Footprint:
             "PIPELINE_BARRIERS": 2 * stages * BARRIER_BYTES,
             "QUEUE_BARRIERS": 2 * queue_slots * BARRIER_BYTES,
             "OPERAND_BARRIERS": self.operand_barriers * BARRIER_BYTES,
-            "SUM_BARRIERS": self.team * BARRIER_BYTES * (self.config.cluster_k > 1),
             "END": 0,
         }
         starts, end = {}, 0

@@ -21,9 +21,7 @@ INLINE void produce(const Params& params) {
     wait_for_previous_kernel();
   }
   allow_next_kernel();
-  for (bool first = true; work; work = feed.next(params), first = false) {
-    // The consumers add up a tile's parts in the stages, between two cluster barriers.
-    if (CLUSTER_K > 1 && !first) cluster_sync();
+  for (; work; work = feed.next(params)) {
     const Loader loader(params.products[work.product()], work);
     ROLLED for (int k_tile = work.k_begin; k_tile < work.k_end; ++k_tile, stage.advance()) {
       stage.acquire();
@@ -32,7 +30,8 @@ INLINE void produce(const Params& params) {
         loader.load(work.k_origin + k_tile * TILE_K, stage);
       }
     }
-    if constexpr (CLUSTER_K > 1) cluster_sync();
+    // The consumers add up a tile's parts in the stages, between these two barriers.
+    if constexpr (CLUSTER_K > 1) cluster_sync(), cluster_sync();
   }
 }
 
@@ -40,7 +39,6 @@ INLINE void consume(const Params& params, Consumer consumer) {
   Feed feed;
   Pipeline stage;
   Epilogue epilogue;
-  ClusterSum cluster_sum;
   Work work = feed.next(params);
   wait_for_previous_kernel();
   allow_next_kernel();
@@ -50,7 +48,6 @@ INLINE void consume(const Params& params, Consumer consumer) {
   };
   if (consumer.index == 1) pass_turn();
   for (u32 turn = 0; work; work = feed.next(params), ++turn) {
-    if (CLUSTER_K > 1 && turn) fence_for_copy_engine(), __syncwarp(), cluster_sync();
     if (PINGPONG && turn % 2 != consumer.index) {
       stage.skip(work.k_end - work.k_begin);
       continue;
@@ -61,8 +58,9 @@ INLINE void consume(const Params& params, Consumer consumer) {
     if constexpr (PINGPONG) barrier_sync(TURN_BARRIER + consumer.index, 256);
     multiply(sums, stage, consumer, place.product, work, pass_turn);
     epilogue.stage(place);
-    if constexpr (CLUSTER_K > 1) cluster_sum.add(sums, consumer);
+    if constexpr (CLUSTER_K > 1) sum_over_cluster(sums, consumer);
     if (!STREAM_K || sum_over_units(sums, consumer, params.schedule, work)) epilogue.store(sums, place);
+    if constexpr (CLUSTER_K > 1) __syncwarp(), cluster_sync();
   }
   epilogue.drain();
 }
@@ -75,7 +73,7 @@ INLINE void leave() {
 extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_constant__ Params params) {
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   if (warp == 0) {
-    Pipeline::init(), Feed::init(), Epilogue::init(), ClusterSum::init();
+    Pipeline::init(), Feed::init(), Epilogue::init();
     mbarrier_publish_init();
     fence_for_copy_engine();
   } else if (warp == 1 && elect_one()) {

@@ -19,6 +19,8 @@ from . import sm90_rules as rules
 
 SHARED_BYTES_PER_SM = 233_472  # of which each block's system share is 1024
 REGISTERS_PER_SM = 65_536
+# A cluster lies within one GPC, so clusters of each size reach only this many of an H100's 132 SMs.
+SMS_REACHED = {3: 117, 4: 120, 5: 110, 6: 102, 7: 105, 8: 120}
 
 
 class Hopper(Space):
@@ -102,10 +104,8 @@ class Hopper(Space):
             SHARED_BYTES_PER_SM // (footprint.shared_bytes + 1024),
             REGISTERS_PER_SM // (registers * round_up(footprint.threads, 128)),
         )
-        # A cluster lies within one GPC. Of an H100's 132 SMs, clusters of 3 reach 117, and those of 4 or 8 reach 120.
-        size = footprint.cluster_size
-        reach = 132 if size <= 2 else 120 if size in (4, 8) else 117 if size == 3 else 102
-        return max(device.usable_sms * (1 if device.reserved_sms else max(blocks, 1)) * reach // 132 // size, 1)
+        size, blocks = footprint.cluster_size, 1 if device.reserved_sms else max(blocks, 1)
+        return max(device.usable_sms * blocks * SMS_REACHED.get(size, 132) // 132 // size, 1)
 
     def flops_per_clock(self, problem: Problem, mainloop: str | None = None) -> int:
         mainloop = mainloop or _auto_mainloop(problem)

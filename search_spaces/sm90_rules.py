@@ -137,7 +137,7 @@ def registers(problem: Problem, config: Config, footprint: Footprint) -> str | N
 
 def stage_counts(footprint: Footprint) -> range:
     """A stage is released only once the next is in use, and a cluster adds its partial sums in the stages."""
-    fewest = max(2, ceil_div(footprint.cluster_sum_bytes, footprint.stage_bytes))
+    fewest = max(2, ceil_div(footprint.partial_sum_bytes, footprint.stage_bytes) * (footprint.config.cluster_k > 1))
     return range(fewest, min(footprint.stages_within(SHARED_BYTES), MAX_RING_SLOTS) + 1)
 
 

@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from tests.table_helpers import H200, ILLEGAL_STAGES, entry, gemm
-from tests.table_helpers import world as world
 
 import autotune
 from autotune.cli import main
 from autotune.runtime.table import read_table, update_table
 from autotune.tuning.bench import BenchRow
 from autotune.tuning.protocol import Timing, WrongResultError
+from tests.table_helpers import H200, ILLEGAL_STAGES, entry, gemm
+from tests.table_helpers import world as world
 
 PROBLEM = "gemm m=512 n=4096 k=4096"
 WRONG_M, INTERRUPTED_M = 13, 14

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
-from tests.table_helpers import H100, H200, ILLEGAL_STAGES, MODELLED, entry, gemm
-from tests.table_helpers import world as world
 
 import autotune
 from autotune import GroupedGemm, InputError, Table, lookup
 from autotune.runtime.lookup import on_load, unload
 from autotune.runtime.table import update_table
+from tests.table_helpers import H100, H200, ILLEGAL_STAGES, MODELLED, entry, gemm
+from tests.table_helpers import world as world
 
 
 def load(*entries):

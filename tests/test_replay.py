@@ -1,5 +1,4 @@
 import pytest
-from tests.fake_task import FakeGpu, problem, run
 from msgspec.structs import replace
 
 from autotune.cli import main
@@ -7,6 +6,7 @@ from autotune.errors import GpuError
 from autotune.report.measurements import read_measurements, write_measurements
 from autotune.tuning.job import tune
 from autotune.workloads import read_workloads
+from tests.fake_task import FakeGpu, problem, run
 
 
 @pytest.fixture(scope="module")

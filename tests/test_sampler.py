@@ -3,13 +3,13 @@ from collections import deque
 
 import optuna
 import pytest
-from tests.fake_task import FakeTask, problem
 from msgspec.structs import replace
 
 from autotune.report.measurements import Trial
 from autotune.tuning.guided import GuidedSampler
 from autotune.tuning.sampler import FAILED, ExhaustiveSampler, RandomSampler, TpeSampler
 from autotune.tuning.study import ProblemStudy
+from tests.fake_task import FakeTask, problem
 
 SAMPLERS = {
     "guided": lambda task, seed, trials: GuidedSampler(task, seed, trials, {}),

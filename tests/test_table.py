@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from tests.table_helpers import H200, entry, gemm
 
 from autotune import GroupedGemm, InputError
 from autotune.files import write_atomically
 from autotune.runtime import table as table_module
 from autotune.runtime.table import better, read_table, update_table
+from tests.table_helpers import H200, entry, gemm
 
 FORMAT_1 = Path(__file__).parent / "data" / "format1.json"  # never edit it: users have tables like it
 

@@ -4,7 +4,6 @@ import time
 
 import optuna
 import pytest
-from tests.fake_task import DEVICE, FakeGpu, FakeTask, events, problem, run
 from msgspec.structs import replace
 
 from autotune.builder.toolchain import Toolchain
@@ -15,6 +14,7 @@ from autotune.tuning.journal import open_storage
 from autotune.tuning.schedule import Schedule
 from autotune.tuning.search import winner_of
 from autotune.workloads import Row
+from tests.fake_task import DEVICE, FakeGpu, FakeTask, events, problem, run
 
 
 @pytest.fixture(autouse=True)

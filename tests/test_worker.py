@@ -8,13 +8,13 @@ from pathlib import Path
 
 import optuna
 import pytest
-from tests.fake_task import FakeTask, events, is_alive, problem, run
 
 from autotune.report.measurements import read_measurements
 from autotune.runtime.table import read_table
 from autotune.tuning.gpus import visible_as
 from autotune.tuning.journal import open_storage
 from autotune.tuning.worker import Timeouts
+from tests.fake_task import FakeTask, events, is_alive, problem, run
 
 SCRIPT = """
 import pathlib, signal, sys

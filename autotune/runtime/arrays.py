@@ -13,7 +13,8 @@ from autotune.problems import TMA_ALIGNMENT
 from autotune.runtime import driver
 from autotune.runtime.operands import View
 
-NUMBERS = (float, int, bool)
+NUMBERS = frozenset((float, int, bool))
+NOT_ITS_ARRAY = (AttributeError, TypeError, ValueError)
 
 
 class GradientNeededError(Exception):
@@ -25,12 +26,13 @@ class Arrays(ABC):
     array_type: type
     pointer: Callable[[Any], int]
     stream: Callable[[int], int]  # the caller's current one, on a device
+    mark_written: Callable[[Sequence[Any]], object] = len  # only autograd needs to know
 
     @abstractmethod
     def inspect(self, arguments: Sequence[Any], key: list[object]) -> list[Any]:
         """Each array's address, or the number itself. Adds to `key` all else that a launch depends on.
 
-        This runs on every call. It may raise AttributeError or TypeError for what is not one of its arrays.
+        This runs on every call. It may raise one of NOT_ITS_ARRAY for what is not one of its arrays.
         """
 
     @abstractmethod
@@ -43,9 +45,6 @@ class Arrays(ABC):
     @abstractmethod
     def workspace(self, size: int, device: int, stream: int) -> AbstractContextManager[int]:
         """The address of memory that nothing but this stream's later work will use."""
-
-    def mark_written(self, arrays: Sequence[Any]) -> None:  # noqa: B027  only autograd needs to know
-        pass
 
     def checked_view(self, array: Any, name: str) -> View:
         if not isinstance(array, self.array_type):
@@ -68,6 +67,7 @@ class TorchArrays(Arrays):
         self.torch, self.array_type, self.pointer = torch, torch.Tensor, torch.Tensor.data_ptr
         # 0.1 us, where torch.cuda.current_stream() takes 5. A build without CUDA lacks it, and has no use for it.
         self.stream = getattr(torch._C, "_cuda_getCurrentRawStream", int)
+        self.mark_written = torch._C._increment_version
 
     def inspect(self, arguments: Sequence[Any], key: list[object]) -> list[Any]:
         values = []
@@ -93,9 +93,6 @@ class TorchArrays(Arrays):
 
     def workspace(self, size: int, device: int, stream: int) -> AbstractContextManager[int]:
         return _Held(tensor := self.torch.empty(size, dtype=self.torch.uint8, device=device), tensor.data_ptr())
-
-    def mark_written(self, arrays: Sequence[Any]) -> None:
-        self.torch.autograd.graph.increment_version(arrays)
 
 
 class _Held(nullcontext[int]):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from autotune.errors import InputError
 from autotune.problems import Problem
 from autotune.runtime import driver
-from autotune.runtime.arrays import LIBRARIES, NUMBERS, Arrays, cupy_arrays, library_of
+from autotune.runtime.arrays import LIBRARIES, NOT_ITS_ARRAY, NUMBERS, Arrays, cupy_arrays, library_of
 from autotune.runtime.description import Arguments, Description, Options
 from autotune.runtime.launch import Plan
 from autotune.runtime.lookup import lookup, on_load
@@ -94,7 +94,7 @@ class Call:
         assert view
         return view._replace(pointer=pointer)
 
-    def __call__(self, values: list[Any], outs: Sequence[Any]) -> Sequence[Any]:
+    def run(self, values: list[Any], outs: Sequence[Any]) -> Sequence[Any]:
         library, plan = self.library, self.plan
         if outs:
             self._check_overlaps(values)
@@ -126,13 +126,13 @@ def dispatch(form: Form, arrays: Sequence[Any], outs: Sequence[Any]) -> Sequence
     try:
         values = LIBRARIES[type(arrays[0])].inspect(arrays, key)
         call = CALLS[tuple(key)]
-    except (KeyError, AttributeError, TypeError):
+    except (KeyError, *NOT_ITS_ARRAY):
         call = None
     if call is not None:
-        return call(values, outs)
+        return call.run(values, outs)
     native = _as_native(form, arrays)
-    call, values = prepared(form, native)
-    results = call(values, native[len(native) - len(outs) :])
+    call, values = call_for(form, native)
+    results = call.run(values, native[len(native) - len(outs) :])
     if outs or native[0] is arrays[0]:
         return outs or results
     # Neither CuPy nor PyTorch: the results go back the way the arrays came.
@@ -140,7 +140,7 @@ def dispatch(form: Form, arrays: Sequence[Any], outs: Sequence[Any]) -> Sequence
     return [namespace.from_dlpack(result) for result in results] if namespace else results
 
 
-def prepared(form: Form, arrays: Sequence[Any]) -> tuple[Call, list[Any]]:
+def call_for(form: Form, arrays: Sequence[Any]) -> tuple[Call, list[Any]]:
     arrays = _as_native(form, arrays)
     library = library_of(arrays[0])
     assert library
@@ -148,7 +148,7 @@ def prepared(form: Form, arrays: Sequence[Any]) -> tuple[Call, list[Any]]:
     try:
         values = library.inspect(arrays, key)
         call = CALLS.get(tuple(key))
-    except (AttributeError, TypeError) as error:
+    except NOT_ITS_ARRAY as error:
         Call(library, form, arrays)  # says which argument is wrong
         raise InputError(f"an argument of this call cannot be used: {error}") from error
     if call is None:

@@ -10,8 +10,9 @@ from autotune.builder import cost
 from autotune.config import Config
 from autotune.dtypes import DTYPES
 from autotune.problems import Problem
-from autotune.runtime import calls, driver
-from autotune.runtime.dispatch import Settings, prepared
+from autotune.runtime import driver
+from autotune.runtime.dispatch import Settings, call_for
+from autotune.runtime.prepared import request_of
 from autotune.tuning.protocol import Timing
 
 ROUNDS = 15
@@ -54,7 +55,7 @@ def bench_problem(problem: Problem) -> BenchRow:
         rig.verifier.check(lambda buffer: public_call(buffer)())
         launches = {id(buffer): public_call(buffer) for buffer in rig.buffers}
     first = launches[id(rig.buffers[0])]
-    call, _ = prepared(*calls.request_of(first.func, *first.args, **first.keywords)[:2])
+    call, _ = call_for(*request_of(first.func, *first.args, **first.keywords)[:2])
     config, origin = call.choice.config, call.choice.origin
     libraries, missing = rig.library_graphs(compiled=True)
     ours: dict[object, Graph] = {

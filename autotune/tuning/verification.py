@@ -10,10 +10,10 @@ from autotune.dtypes import DTYPES, FP8_DTYPES
 from autotune.errors import InputError
 from autotune.fusion.reference import bounds, outside
 from autotune.problems import Problem
-from autotune.runtime import calls
 from autotune.runtime.description import Description
 from autotune.runtime.dispatch import described
 from autotune.runtime.operands import View
+from autotune.runtime.prepared import request_of
 from autotune.tuning.arena import POISON, POOL, Arena, address_of
 from autotune.tuning.gemm_inputs import GemmInputs, Sums
 from autotune.tuning.protocol import OutOfBoundsError, WrongResultError
@@ -52,7 +52,7 @@ class Verifier:
         self.exact, self.random = self._dataset("whole-number", exact=True), self._dataset("random", exact=False)
         self._guards = self.arena.guard_positions()
         operation, args, keywords = self.inputs.call(lambda view: view)
-        form, self._arguments, _ = calls.request_of(operation, *args, **keywords)
+        form, self._arguments, _ = request_of(operation, *args, **keywords)
         views = [argument if isinstance(argument, View) else None for argument in self._arguments]
         # The call's own reading may differ in what does not matter to it, such as the layout of a single row.
         self.description: Description = described(form, views)[1]._replace(problem=problem)

@@ -18,51 +18,26 @@ INLINE void add_piece(Sums& sums, int piece, const Piece& values, bool first) {
 }
 
 // The blocks that split K in a cluster finish a tile's chunks in turn.
-INLINE u32 chunk_in_tile(Consumer consumer, int chunk) { return consumer.in_team() * CHUNKS + chunk; }
-INLINE bool finishes_chunk(Consumer consumer, int chunk) { return chunk_in_tile(consumer, chunk) % CLUSTER_K == rank_k(); }
+INLINE bool finishes_chunk(Consumer consumer, int chunk) { return (consumer.in_team() * CHUNKS + chunk) % CLUSTER_K == rank_k(); }
 
-// Each block sends its part of a chunk into the stages of the block that finishes it, which are idle by then.
-struct ClusterSum {
-  static constexpr int CHUNK_PIECES = PIECES / CHUNKS, HALF_PIECES = CHUNK_PIECES >> GATED;
-  static constexpr u32 PART_BYTES = CHUNK_PIECES * 128 * 16;
-  static_assert(CLUSTER_K == 1 || ceil_div(TEAM * CHUNKS, CLUSTER_K) * CLUSTER_K * PART_BYTES <= PIPELINE_BYTES);
-  u32 phase = 0;
-
-  static INLINE void init() {
-    if (CLUSTER_K > 1 && lane() < TEAM) mbarrier_init(SUM_BARRIERS + 8 * lane(), 1);
+// Through the blocks' own stages, which are idle by now. A second cluster barrier must precede their next use.
+// Reading a peer's sums measures faster than sending them with st.async.
+INLINE void sum_over_cluster(Sums& sums, Consumer consumer) {
+  const auto slot = [&](int piece) { return (piece * TEAM * 128 + threadIdx.x) * 16; };
+  barrier_sync(TEAM_BARRIER, 128 * TEAM);
+  UNROLL for (int piece = 0; piece < PIECES; ++piece) shared<Piece>(slot(piece)) = piece_of(sums, piece);
+  fence_for_copy_engine();
+  cluster_sync_shared();
+  UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+    if (!finishes_chunk(consumer, chunk)) continue;
+    UNROLL for (int part = 0; part < CLUSTER_K; ++part)
+      UNROLL for (int piece = 0; piece < PIECES; ++piece) {
+        const int band = piece / BAND_PIECES >> (GATED && SWAP), column = piece % BAND_PIECES * PIECE_SUMS * 2 % OUT_TILE_N;
+        if (band * BAND_CHUNKS + column / CHUNK_N == chunk)
+          add_piece(sums, piece, load_from_peer<Piece>(slot(piece), part * MULTICAST + multicast_rank()), part == 0);
+      }
   }
-
-  static constexpr int piece_of_chunk(int chunk, int i) {
-    const int band = chunk / BAND_CHUNKS, half = i / HALF_PIECES, first = chunk % BAND_CHUNKS * HALF_PIECES + i % HALF_PIECES;
-    return first + (GATED && SWAP ? (2 * band + half) * BAND_PIECES : band * BAND_PIECES + half * BAND_PIECES / 2);
-  }
-
-  static INLINE u32 slot(Consumer consumer, int chunk, u32 part, int i) {
-    return (chunk_in_tile(consumer, chunk) / CLUSTER_K * CLUSTER_K + part) * PART_BYTES + (i * 128 + warpgroup_thread()) * 16;
-  }
-
-  INLINE void add(Sums& sums, Consumer consumer) {
-    const u32 barrier = SUM_BARRIERS + 8 * consumer.index;
-    u32 finished = 0;
-    UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) finished += finishes_chunk(consumer, chunk);
-    if (warpgroup_thread() == 0) mbarrier_arrive_expecting(barrier, finished * CLUSTER_K * PART_BYTES);
-    __syncwarp();
-    cluster_sync();
-    UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-      const u32 finisher = chunk_in_tile(consumer, chunk) % CLUSTER_K * MULTICAST + multicast_rank();
-      UNROLL for (int i = 0; i < CHUNK_PIECES; ++i)
-        send_to_peer(slot(consumer, chunk, rank_k(), i), barrier, finisher, piece_of(sums, piece_of_chunk(chunk, i)));
-    }
-    mbarrier_wait(barrier, phase);
-    phase ^= 1;
-    UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) {
-      if (!finishes_chunk(consumer, chunk)) continue;
-      UNROLL for (int part = 0; part < CLUSTER_K; ++part)
-        UNROLL for (int i = 0; i < CHUNK_PIECES; ++i)
-          add_piece(sums, piece_of_chunk(chunk, i), shared<Piece>(slot(consumer, chunk, part, i)), part == 0);
-    }
-  }
-};
+}
 
 // Through global memory. Nobody waits: each unit leaves its sums in its own slot, and the last to arrive adds them all.
 // Returns whether this warpgroup now holds the whole sum.

@@ -51,3 +51,10 @@ INLINE bool barrier_any(int id, int threads, bool vote) {
 
 // Waits for every thread of the cluster that has not exited. Relaxed, which spares a device-wide memory fence.
 INLINE void cluster_sync() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+
+// The same, after which peers see what this thread wrote to its block's shared memory.
+INLINE void cluster_sync_shared() {
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  cluster_sync();
+  asm volatile("fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");
+}

@@ -13,14 +13,15 @@ INLINE u32 peer_address(u32 offset, u32 rank) {
   return address;
 }
 
-// Sends 16 bytes to a block of this cluster, where they count towards the bytes that `barrier` expects.
-template <class T> INLINE void send_to_peer(u32 offset, u32 barrier, u32 rank, const T& value) {
+// 16 bytes from the shared memory of a block of this cluster.
+template <class T> INLINE T load_from_peer(u32 offset, u32 rank) {
   static_assert(sizeof(T) == 16);
   uint4 words;
-  memcpy(&words, &value, 16);
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
-               ::"r"(peer_address(0, rank) + offset), "r"(peer_address(barrier, rank)),
-               "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w) : "memory");
+  asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "r"(peer_address(offset, rank)) : "memory");
+  T value;
+  memcpy(&value, &words, 16);
+  return value;
 }
 
 INLINE void store_to_peer(u32 offset, u32 rank, u32 word) {

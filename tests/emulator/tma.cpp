@@ -70,11 +70,6 @@ void tma_load_multicast(const TensorMap& map, Coordinates at, u32 to, u32 barrie
     if (ranks >> rank & 1) start_load(tiled(map, at), to, barrier, rank);
 }
 
-void start_send(u32 offset, u32 barrier, u32 rank, const void* value) {
-  memcpy(shared_at(offset, 16, 16, rank), value, 16);
-  complete_bytes(barrier, 16, rank);
-}
-
 void tma_prefetch_to_l2(const TensorMap& map, Coordinates at) { tiled(map, at); }
 
 void tma_store(const TensorMap& map, Coordinates at, u32 from) {

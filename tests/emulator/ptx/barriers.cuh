@@ -14,3 +14,4 @@ template <bool PUBLISH = false> void mbarrier_arrive_at_peer(u32 barrier, u32 ra
 template <bool ACQUIRE = false> void mbarrier_wait(u32 barrier, u32 parity) { mbarrier_wait_parity(barrier, parity); }
 inline void barrier_sync(int id, int threads) { barrier_any(id, threads, false); }
 inline void cluster_sync() { cluster_barrier(); }
+inline void cluster_sync_shared() { cluster_barrier(); }
