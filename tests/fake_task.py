@@ -178,7 +178,7 @@ def run(directory, sizes, *, gpus=None, by_m=None, task=None, progress=lambda do
     options = {"log": directory / "gpu.log"} | (task or {})
     gpus = [FakeGpu(**gpu, options=options, options_by_m=by_m or {}) for gpu in gpus or [{}]]
     problems = [problem(m) if isinstance(m, int) else m for m in sizes]
-    return run_job(problems, directory / "run", Settings(**settings), progress, gpus)
+    return run_job(problems, directory / "run", Settings(**{"warm_start": False} | settings), progress, gpus)
 
 
 def events(directory, kind=None):

@@ -7,12 +7,15 @@ import pytest
 from msgspec.structs import replace
 
 from autotune.builder.toolchain import Toolchain
+from autotune.config import Config
 from autotune.errors import InputError
 from autotune.report.measurements import Final, Finalist, Timing, read_measurements
+from autotune.runtime import lookup
+from autotune.runtime.table import Table
 from autotune.tuning.job import tune
 from autotune.tuning.journal import open_storage
 from autotune.tuning.schedule import Schedule
-from autotune.tuning.search import winner_of
+from autotune.tuning.search import finalists_of, winner_of
 from autotune.workloads import Row
 from tests.fake_task import DEVICE, FakeGpu, FakeTask, events, problem, run
 
@@ -107,6 +110,33 @@ def test_bad_problems_and_a_damaged_table_are_refused_before_any_work(tmp_path):
     with pytest.raises(InputError, match="damaged"):
         run(tmp_path, [8])
     assert not events(tmp_path) and (tmp_path / "run" / "table.json").read_text() == "{"
+
+
+def test_finalists_are_the_best_two_and_then_other_tiles_that_come_close():
+    first = FakeTask(problem()).candidates()[0]
+    same = [replace(first, stages=stages) for stages in range(2, 8)]
+    swapped, wide, far = replace(first, swap=True), replace(first, tile=(64, 32, 64)), replace(first, tile=(64, 48, 64))
+    ranking = dict.fromkeys(same, 100) | {swapped: 103, wide: 105, replace(wide, stages=2): 105.5, far: 107}
+    assert finalists_of(ranking) == (*same[:2], swapped, wide, same[2])
+    assert finalists_of({}) == ()
+
+
+def test_after_a_kernel_change_a_short_search_keeps_the_old_winner(tmp_path):
+    old = run(tmp_path, [64], trials=40)
+    winner, edited = old.records[0].winner, [{"toolchain": Toolchain("fake", "fake", "edited")}]
+    same, near = run(tmp_path, [64, 80], gpus=edited, trials=8, warm_start=True).records
+    assert same.trials[0].config == near.trials[0].config == winner.config and same.winner == winner
+    shipped = Config(tile=(256, 16, 128), stages=3, schedule="cooperative", epilogue_tile=(128, 16))  # legal on sm90
+    lookup.load(Table(entries=(replace(old.directory.table().entries[0], problem=problem(64), config=shipped),)))
+    try:
+        for warm_start in (True, False):
+            (record,) = run(
+                tmp_path / str(warm_start), [64], task={"log": None}, trials=8, warm_start=warm_start
+            ).records
+            assert (record.trials[0].config == shipped) == warm_start
+            assert (shipped in [each.config for each in record.final.finalists]) == warm_start
+    finally:
+        lookup.unload()
 
 
 def test_near_ties_go_to_the_time_without_dependent_launch_and_then_to_the_order():

@@ -25,6 +25,7 @@ def tune(
     replay: Annotated[bool, typer.Option("--replay", help="Search recorded measurements, with no GPU.")] = False,
     reserve_sms: Annotated[int, typer.Option(help="SMs to leave free for other work.")] = 0,
     storage: Annotated[str | None, typer.Option(metavar="URL", help="An Optuna database for the studies.")] = None,
+    warm_start: Annotated[bool, typer.Option(help="Begin with the configs that tables hold.")] = True,
     tokens: Tokens = None,
     tensor_parallel: TensorParallel = 1,
     separate_projections: SeparateProjections = False,
@@ -41,7 +42,7 @@ def tune(
     if workloads == DEMO and not replay and not _has_gpu():
         messages.print("No GPU was found, so this run replays recorded measurements. Nothing is timed here.")
         replay = True
-    settings = Settings(trials, seconds, seed, sampler, replay, reserve_sms, storage)
+    settings = Settings(trials, seconds, seed, sampler, replay, reserve_sms, storage, warm_start)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as progress:
         bar = progress.add_task("replayed trials" if replay else "trials", total=None)

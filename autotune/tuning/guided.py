@@ -1,7 +1,7 @@
 """The default sampler: the cost model, corrected by the trials so far, and then the leaders' variations."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -37,10 +37,13 @@ def problem_distance(first: Problem, second: Problem) -> float:
 class GuidedSampler(ConfigSampler):
     ahead = 8  # more would choose blind; other problems in flight keep the compilers busy
 
-    def __init__(self, task: Task, seed: int, trials: int, winners: Mapping[Problem, Config]) -> None:
+    def __init__(
+        self, task: Task, seed: int, trials: int, winners: Mapping[Problem, Config], first: Sequence[Config] = ()
+    ) -> None:
         """`winners` are the best configs so far of the job's problems. Other threads add to them."""
         super().__init__(task, seed)
         self._trials, self._winners = trials, winners
+        self._first = list(filter(task.is_legal, self.axes.covered(first)))
         self._borrowed = 0
         self._distances: dict[Problem, float] = {}
         self._variations: dict[Config, list[Config]] = {}
@@ -80,10 +83,12 @@ class GuidedSampler(ConfigSampler):
         return next(filter(self.task.is_legal, configs), None)
 
     def has_next(self) -> bool:
-        return super().has_next() or bool(self._refinements())
+        return super().has_next() or bool(self.untried(self._first) or self._refinements())
 
     def choose(self, study: Study, trial: FrozenTrial) -> Config:
         refining = self._first_refining_trial <= len(self.times_us) or not super().has_next()
+        if first := self.untried(self._first):
+            return first[0]
         if not refining and len(self.times_us) % 2 and self._borrowed < MAX_BORROWED and (borrowed := self._borrow()):
             self._borrowed += 1
             return borrowed

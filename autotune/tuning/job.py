@@ -53,12 +53,13 @@ def tune(
     replay: bool = False,
     reserve_sms: int = 0,
     storage: str | None = None,
+    warm_start: bool = True,
 ) -> Table:
     """Tune problems, rows or workloads into the directory `out`, and return its table. Run again, it resumes.
 
     A problem that cannot be tuned gives a warning and no entry. docs/tuning.md explains the options.
     """
-    result = run_job(problems, out, Settings(trials, seconds, seed, sampler, replay, reserve_sms, storage))
+    result = run_job(problems, out, Settings(trials, seconds, seed, sampler, replay, reserve_sms, storage, warm_start))
     for note in result.notes:
         warnings.warn(note, stacklevel=2)
     return result.directory.table()

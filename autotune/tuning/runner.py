@@ -27,6 +27,7 @@ from autotune.tuning.sampler import ConfigSampler, ExhaustiveSampler, RandomSamp
 from autotune.tuning.schedule import Assignment, Schedule
 from autotune.tuning.search import Search, winner_of
 from autotune.tuning.study import ProblemStudy, study_name
+from autotune.tuning.warm_start import Known, WarmStart
 from autotune.tuning.worker import RemoteRig, Timeouts, Worker
 from autotune.tuning.worker_main import describe
 
@@ -51,6 +52,7 @@ class Settings:
     replay: bool = False
     reserve_sms: int = 0
     storage: str | None = None
+    warm_start: bool = True
     timeouts: Timeouts = field(default_factory=Timeouts)
 
     def __post_init__(self) -> None:
@@ -79,6 +81,9 @@ class Runner:
         seconds = settings.seconds or math.inf
         self._deadline = time.monotonic() + seconds - min(WIND_DOWN_S, seconds / 4)
         self._winners: dict[Device, dict[Problem, Config]] = {}
+        # A replay would be handed its answer.
+        warm = settings.warm_start and settings.sampler == "guided" and not settings.replay
+        self._warm_start = WarmStart(directory.table()) if warm else None
         self._counts: dict[int, tuple[int, int]] = {}  # by assignment, as Progress takes them
         self._stopped = threading.Event()
 
@@ -126,8 +131,9 @@ class Runner:
     def _step(self, assignment: Assignment, worker: Worker) -> None:
         task, settings = assignment.task, self._settings
         winners = self._winners.setdefault(assignment.record.device, {})
+        known = self._warm_start.known(task.problem, assignment.record.device) if self._warm_start else Known()
         sampler = (
-            GuidedSampler(task, settings.seed, assignment.step_trials, winners)
+            GuidedSampler(task, settings.seed, assignment.step_trials, winners, known.holders + known.neighbours)
             if settings.sampler == "guided"
             else PLAIN_SAMPLERS[settings.sampler](task, settings.seed)
         )
@@ -141,7 +147,7 @@ class Runner:
         rig = RemoteRig(worker, task, settings.timeouts)
         with self._claim(name), rig:
             study = ProblemStudy(self._storage, name, sampler)
-            search = Search(task, study, worker, rig, self._compilers, on_trial)
+            search = Search(task, study, worker, rig, self._compilers, on_trial, known.holders)
             try:
                 search.run_trials(assignment.step_trials, self._deadline)
                 final = search.run_final()

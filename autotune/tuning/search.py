@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from functools import partial
@@ -22,10 +22,23 @@ from autotune.tuning.worker_main import TrialError, describe
 from autotune.workloads import problem_text
 
 CUTOFF = 1.2  # times the best so far
-FINALISTS = 4
+FINALISTS = 5
+FASTEST_FINALISTS = 2  # the other places go to other tiles
+OTHER_TILE_MARGIN = 1.06
 TIE = 1.01
 MAX_FAULTS_BEFORE_A_PASS = 8  # each costs a fresh worker, and the rest are likely to fail alike
 FAULTS = ("out_of_bounds", "crashed", "hung")
+
+
+def finalists_of(ranking: Mapping[Config, float]) -> tuple[Config, ...]:
+    """Trials run at burst clocks and finals under the power limit, where another tile may win by some percent."""
+    configs = list(ranking)
+    chosen = configs[:FASTEST_FINALISTS]
+    for config in configs:
+        is_new = all((config.tile, config.swap) != (other.tile, other.swap) for other in chosen)
+        if is_new and ranking[config] <= OTHER_TILE_MARGIN * ranking[configs[0]]:
+            chosen.append(config)
+    return tuple(dict.fromkeys(chosen + configs))[:FINALISTS]
 
 
 def winner_of(final: Final) -> Finalist:
@@ -43,6 +56,7 @@ class Search:
     rig: RemoteRig
     compilers: Executor
     on_trial: Callable[[Config | None], None]  # gets the best config so far
+    holders: Sequence[Config] = ()  # the tables' winners for this problem
 
     def run_trials(self, trials: int, deadline: float) -> None:
         """Until the study has `trials`, or no config is left. The deadline counts once a candidate has passed."""
@@ -98,12 +112,12 @@ class Search:
     def run_final(self) -> Final:
         """Needs no GPU if the study holds a final between the same leaders."""
         failures = 0
-        while leaders := self.study.leaders(FINALISTS):
+        while leaders := finalists_of(self.study.ranking()):
             verdict = self.study.verdict
             if verdict and verdict.leaders == leaders:
                 return verdict.final
-            holder = [winner_of(verdict.final).config] if verdict else []
-            configs = list(dict.fromkeys([*leaders, *filter(self._defends, holder)]))
+            holders = [winner_of(verdict.final).config] if verdict else self.holders
+            configs = list(dict.fromkeys([*leaders, *filter(self._defends, holders)]))
             # A fault in the final names no culprit, so the two fastest then each try alone.
             entrants = [configs[min(failures, len(configs)) - 1]] if failures else configs
             try:

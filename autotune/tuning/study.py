@@ -2,7 +2,6 @@
 
 import hashlib
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -103,7 +102,9 @@ class ProblemStudy:
         self.verdict = verdict
         self._study.set_user_attr("verdict", msgspec.to_builtins(verdict))
 
-    def leaders(self, count: int) -> tuple[Config, ...]:
-        """The fastest configs that were timed in full and are still legal."""
+    def ranking(self) -> dict[Config, float]:
+        """The times of the configs that were timed in full and are still legal, the fastest first."""
         passed = {config: trial.time_us or FAILED for config, trial in self.trials.items() if trial.outcome == "ok"}
-        return tuple(islice(filter(self.sampler.task.is_legal, sorted(passed, key=passed.__getitem__)), count))
+        return {
+            each: passed[each] for each in sorted(passed, key=passed.__getitem__) if self.sampler.task.is_legal(each)
+        }
