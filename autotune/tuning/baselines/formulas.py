@@ -10,11 +10,11 @@ from torch import Tensor
 
 from autotune.dtypes import FP8_DTYPES
 from autotune.errors import InputError
+from autotune.fusion.torch_walk import Value, cast, torch_dtype, walk
 from autotune.problems import GroupedGemm, Problem
 from autotune.runtime.operands import View
 from autotune.tuning.baselines.arguments import Arguments
 from autotune.tuning.baselines.forms import recognise
-from autotune.tuning.baselines.tree_walk import Value, cast, torch_dtype, walk
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "": lambda x: x,

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import torch
 
 from autotune.dtypes import DTYPES
+from autotune.fusion.torch_walk import torch_dtype
 from autotune.problems import Problem
 from autotune.runtime.operands import View
 from autotune.tuning.baselines.arguments import Arguments, Route
 from autotune.tuning.baselines.formulas import Formulas, Tensors, prepare_tensors
-from autotune.tuning.baselines.tree_walk import torch_dtype
 
 
 def pytorch_route(problem: Problem, formula: str, compiled: bool, sets: Sequence[Arguments]) -> Route:

@@ -1,4 +1,4 @@
-"""Any epilogue, as one PyTorch operation a step."""
+"""Any epilogue, as one PyTorch operation a step: for gradients, and as a baseline. Nothing else here imports torch."""
 
 import operator
 from collections.abc import Sequence
@@ -64,6 +64,8 @@ def walk(tree: Tree, product: Tensor, operands: Sequence[Value], out_dtypes: Seq
 def _step(node: Node, args: list[Value], like: Tensor) -> Tensor:
     if node.op in _OPERATORS and any(isinstance(x, Tensor) for x in args):
         return _OPERATORS[node.op](*args)
+    if node.op == "maximum" and isinstance(args[0], Tensor) and isinstance(args[1], float) and not args[1]:
+        return args[0].relu()  # whose gradient at 0 is 0, where maximum's is a half
     first, *others = (_tensor(x, like) for x in args)
     if node.op == "cast":
         return cast(first, str(node.value))
