@@ -52,6 +52,7 @@ class FakeTask:
     rigs_that_fit: int = 100
     build_s: float = 0
     measure_s: float = 0
+    likeness: float = 0  # the part of the landscape that all sizes have in common
 
     def axes(self):
         return COARSE | FINE
@@ -74,14 +75,17 @@ class FakeTask:
         return self.floor_us() * (1.5 + 0.15 * math.log2(m / 128) ** 2 + 0.15 * math.log2(n / 96) ** 2)
 
     def true_us(self, config):
+        error = (1 - self.likeness) * self.model_error(config, self.problem.m)
+        error += self.likeness and self.likeness * self.model_error(config, "any size")
+        return self.estimate_us(config) * math.exp(error)
+
+    def model_error(self, config, key):
         """The model misses trends along each axis, and a quirk of each shape."""
-        key = self.problem.m
         m, n, k = config.tile
         error = 0.1 * noise(key, "m", m) + 0.1 * noise(key, "n") * math.log2(n / 96) + 0.05 * noise(key, "k", k)
         error += 0.05 * noise(key, config.cluster) + 0.05 * noise(key, config.schedule)
         error += 0.03 * noise(key, config.tile, config.cluster, config.schedule)
-        error += sum(0.015 * noise(key, axis, getattr(config, axis)) for axis in FINE)
-        return self.estimate_us(config) * math.exp(error)
+        return error + sum(0.015 * noise(key, axis, getattr(config, axis)) for axis in FINE)
 
     def floor_us(self):
         return self.problem.m / 8
@@ -173,7 +177,7 @@ class FakeGpu(Gpu):
 def run(directory, sizes, *, gpus=None, by_m=None, task=None, progress=lambda done, total: None, **settings):
     """A whole job on real worker processes. `task` holds FakeTask's options."""
     from autotune.tuning.job import run_job  # workers are spared Optuna's import
-    from autotune.tuning.runner import Settings
+    from autotune.tuning.settings import Settings
 
     options = {"log": directory / "gpu.log"} | (task or {})
     gpus = [FakeGpu(**gpu, options=options, options_by_m=by_m or {}) for gpu in gpus or [{}]]
@@ -193,3 +197,9 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def discover(directory, task, reserve_sms):
+    """Stands in for local_gpus on a Dask worker, whose GPUs are those that its environment names."""
+    options = {"log": directory / "gpu.log"} | task
+    return [FakeGpu(visible_as=name, uuid=name, options=options) for name in os.environ["FAKE_GPUS"].split()]

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from autotune.report.measurements import Trial
 from autotune.tuning.guided import GuidedSampler
-from autotune.tuning.sampler import FAILED, ExhaustiveSampler, RandomSampler, TpeSampler
+from autotune.tuning.history import StoredHistory
+from autotune.tuning.sampler import FAILED, Axes, ExhaustiveSampler, RandomSampler, TpeSampler
 from autotune.tuning.study import ProblemStudy
 from tests.fake_task import FakeTask, problem
 
@@ -21,7 +22,7 @@ SAMPLERS = {
 
 def through_optuna(name, task, seed, trials):
     storage = optuna.storages.InMemoryStorage()
-    study = ProblemStudy(storage, "study", SAMPLERS[name](task, seed, trials))
+    study = ProblemStudy(StoredHistory(storage, "study", Axes(task)), SAMPLERS[name](task, seed, trials))
     asked, running = [], deque()
     while True:
         while len(running) < 4 and len(asked) < trials and (config := study.ask()):

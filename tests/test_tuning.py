@@ -70,6 +70,26 @@ def test_a_database_holds_the_studies_instead(tmp_path):
     assert len(optuna.get_all_study_names(url)) == 2 and not (tmp_path / "run" / "study.journal").exists()
 
 
+def test_a_database_shows_each_trial_to_optuna_and_serves_another_directory(tmp_path):
+    url, task = f"sqlite:///{tmp_path}/studies.db", {"size": 9, "faults": {2: "wrong"}, "log": tmp_path / "gpu.log"}
+    (first,) = run(tmp_path / "a", [8], task=task, storage=url).records
+    study = optuna.load_study(study_name=None, storage=url)
+    assert [trial.value for trial in study.trials] == [trial.time_us for trial in first.trials]
+    assert study.best_params["tile"] == "x".join(map(str, first.winner.config.tile))
+    assert run(tmp_path / "b", [8], task=task, storage=url).records == [first]
+    assert len(events(tmp_path, "measure")) == 9
+    with pytest.raises(InputError, match="cannot open the storage"):
+        run(tmp_path, [8], storage=f"sqlite:///{tmp_path}/absent/studies.db")
+
+
+def test_records_that_wait_for_a_write_are_written_when_the_job_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr("autotune.tuning.directory.WRITING_SHARE", 1e-9)
+    written = []
+    monkeypatch.setattr("autotune.tuning.directory.update_table", lambda path, entries: written.append(len(entries)))
+    result = run(tmp_path, range(8, 14), trials=1)
+    assert written == [1, 5] and len(read_measurements(result.directory.measurements_path)) == 6
+
+
 def test_a_full_disk_stops_the_job_and_loses_no_trial(tmp_path, monkeypatch):
     def no_room(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -139,7 +139,7 @@ def test_after_kill_9_the_job_resumes_with_no_finished_trial_lost(tmp_path, star
     job.kill()
     assert job.communicate()[0].count("the script runs") <= 1
     finished = [trial.user_attrs["result"] for trial in stored_trials(tmp_path) if trial.user_attrs]
-    assert finished and any(not trial.state.is_finished() for trial in stored_trials(tmp_path))
+    assert 8 <= len(finished) < 48
     with (tmp_path / "run" / "study.journal").open("ab") as journal:
         journal.write(b'{"op_code":5,"work')
     result = run(tmp_path, [8, 16], trials=24)

@@ -26,6 +26,7 @@ def tune(
     reserve_sms: Annotated[int, typer.Option(help="SMs to leave free for other work.")] = 0,
     storage: Annotated[str | None, typer.Option(metavar="URL", help="An Optuna database for the studies.")] = None,
     warm_start: Annotated[bool, typer.Option(help="Begin with the configs that tables hold.")] = True,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use a Dask scheduler's GPUs.")] = None,
     tokens: Tokens = None,
     tensor_parallel: TensorParallel = 1,
     separate_projections: SeparateProjections = False,
@@ -34,20 +35,21 @@ def tune(
     from rich.progress import MofNCompleteColumn, Progress
 
     from autotune.tuning.job import run_job
-    from autotune.tuning.runner import Settings
+    from autotune.tuning.settings import Settings
 
     workloads = workloads or DEMO
     rows = rows_from(workloads, tokens, tensor_parallel, separate_projections)
     messages = plain_console(stderr=True)
-    if workloads == DEMO and not replay and not _has_gpu():
+    if workloads == DEMO and not replay and cluster is None and not _has_gpu():
         messages.print("No GPU was found, so this run replays recorded measurements. Nothing is timed here.")
         replay = True
-    settings = Settings(trials, seconds, seed, sampler, replay, reserve_sms, storage, warm_start)
+    settings = Settings(trials, seconds, seed, sampler, replay, reserve_sms, storage, warm_start, cluster)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as progress:
         bar = progress.add_task("replayed trials" if replay else "trials", total=None)
         result = run_job(rows, out, settings, lambda done, total: progress.update(bar, completed=done, total=total))
     _print_winners(result, replay)
+    _print_ranges(result)
     _print_notes(result)
     if any(record.error for record in result.records):
         raise typer.Exit(1)
@@ -89,6 +91,16 @@ def _print_winners(result: "JobResult", replayed: bool) -> None:
         console.print(f"geometric mean: {mean:.3f}x the best library's speed, over {len(ratios)} problems{label}")
     each_s = result.wall_seconds / len(result.records)
     console.print(f"wall time: {result.wall_seconds:.1f} s, {each_s:.2f} s a problem{label}")
+
+
+def _print_ranges(result: "JobResult") -> None:
+    from autotune.workloads import problem_text
+
+    winners = {record.problem: record.winner.config for record in result.records if record.winner}
+    for row, points in result.ranges.items():
+        configs = [winners[point] for point in points if point in winners]
+        counts = f"configs: {len(set(configs))}, points: {len(configs)}"
+        plain_console().print(f"range {problem_text(row.problem)} to m={row.m_last}: {counts}", soft_wrap=True)
 
 
 def _print_notes(result: "JobResult") -> None:

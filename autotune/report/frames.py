@@ -59,13 +59,14 @@ def _problem_row(record: Record) -> dict[str, object]:
         "library_spread_us": theirs.spread_us,
         "missing_libraries": one_line(" ".join(record.final.missing_libraries)) if record.final else "",
         "estimated_floor_us": record.floor_us,
-        "m": problem.m,
+        "m": getattr(problem, "gemm", problem).m,  # of a convolution, the equivalent product's
         "flop": float(problem.flops),
         "bytes": float(problem.bytes_moved),
         "peak_tflop_per_s": record.peak_flops_per_us / 1e6,
         "peak_tb_per_s": record.peak_bytes_per_us / 1e6,
         "trials": len(record.trials),
         "wall_seconds": record.wall_seconds,
+        "other_load": one_line(record.other_load),
         "error": one_line(record.error),
     }
 

@@ -33,12 +33,13 @@ class Finalist(msgspec.Struct, frozen=True):
     time_without_dependent_launch: Timing
 
 
-class Final(msgspec.Struct, frozen=True):
+class Final(msgspec.Struct, frozen=True, omit_defaults=True):
     """Finalists and library routes, timed in interleaved rounds."""
 
     finalists: tuple[Finalist, ...]
     libraries: dict[str, Timing]
     missing_libraries: dict[str, str]  # route -> why it did not load
+    other_load: str = ""  # signs of other work on the GPU, during the trials or the final
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -66,6 +67,10 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     final: Final | None = None
     winner: Finalist | None = None
     error: str = ""
+
+    @property
+    def other_load(self) -> str:
+        return self.final.other_load if self.final else ""
 
 
 class _Header(msgspec.Struct):

@@ -20,7 +20,7 @@ def write_page(directory: Path) -> Path:
     if not records:
         raise InputError(f"the measurements in {directory} hold no problems")
     problems, trials = problem_frame(records), trial_frame(records)
-    free_text = ["name", "device", "library", "missing_libraries", "error"]
+    free_text = ["name", "device", "library", "missing_libraries", "other_load", "error"]
     write_atomically(directory / "report.csv", to_csv(problems.reset_index(), free_text))
     write_atomically(directory / "trials.csv", to_csv(trials, ["detail"]))
 

@@ -1,13 +1,17 @@
 """A run's directory, which several jobs may share."""
 
+import threading
+import time
 from pathlib import Path
 
 from filelock import FileLock
 from msgspec.structs import replace
 
 from autotune.report import measurements
-from autotune.report.measurements import Record, read_measurements, write_measurements
+from autotune.report.measurements import Finalist, Record, read_measurements, write_measurements
 from autotune.runtime.table import Entry, Table, read_table, update_table
+
+WRITING_SHARE = 0.05  # of the job's time, at most
 
 
 def best_library(record: Record) -> tuple[str, float | None]:
@@ -24,6 +28,9 @@ class RunDirectory:
         self.table_path = path / "table.json"
         self.measurements_path = path / measurements.FILE_NAME
         self.log_path = path / "worker.log"
+        self._pending: list[Record] = []
+        self._next_write = 0.0
+        self._writing = threading.RLock()
         self.table()
         self._records()
 
@@ -40,30 +47,49 @@ class RunDirectory:
         return read_measurements(self.measurements_path) if self.measurements_path.exists() else []
 
     def store(self, record: Record) -> None:
-        """A winner is replaced only by another, and a measured one never by a replayed one."""
-        with self.lock("results"):
-            if winner := record.winner:
-                library, library_us = best_library(record)
-                entry = Entry(
-                    problem=record.problem,
-                    config=winner.config,
-                    device=record.device,
-                    toolchain=record.toolchain,
-                    time_us=winner.time.median_us,
-                    spread_us=winner.time.spread_us,
-                    time_without_dependent_launch_us=winner.time_without_dependent_launch.median_us,
-                    library_us=library_us,
-                    library=library,
-                    replayed=record.replayed,
-                )
-                update_table(self.table_path, [entry])
-            records = {(each.problem, each.device): each for each in self._records()}
-            old = records.get((record.problem, record.device))
-            if old and old.winner and (not record.winner or record.replayed > old.replayed):
-                return
-            if old and (old.toolchain, old.replayed) == (record.toolchain, record.replayed):
-                searched = (old.trials, old.final) != (record.trials, record.final)
-                record = replace(record, wall_seconds=old.wall_seconds + searched * record.wall_seconds)
-            if record != old:
-                records[record.problem, record.device] = record
+        """Both files are rewritten whole, so as they grow, records wait for the next write or for `flush`."""
+        with self._writing:
+            self._pending.append(record)
+            if time.monotonic() >= self._next_write:
+                self.flush()
+
+    def flush(self) -> None:
+        with self._writing, self.lock("results"):
+            started = time.monotonic()
+            if entries := [_entry(record, record.winner) for record in self._pending if record.winner]:
+                update_table(self.table_path, entries)
+            old = {(each.problem, each.device): each for each in self._records()}
+            records = dict(old)
+            for record in self._pending:
+                key = record.problem, record.device
+                records[key] = _merged(records[key], record) if key in records else record
+            if records != old:
                 write_measurements(self.measurements_path, records.values())
+            self._pending.clear()
+            self._next_write = started + (time.monotonic() - started) / WRITING_SHARE
+
+
+def _entry(record: Record, winner: Finalist) -> Entry:
+    library, library_us = best_library(record)
+    return Entry(
+        problem=record.problem,
+        config=winner.config,
+        device=record.device,
+        toolchain=record.toolchain,
+        time_us=winner.time.median_us,
+        spread_us=winner.time.spread_us,
+        time_without_dependent_launch_us=winner.time_without_dependent_launch.median_us,
+        library_us=library_us,
+        library=library,
+        replayed=record.replayed,
+    )
+
+
+def _merged(old: Record, new: Record) -> Record:
+    """A winner is replaced only by another, and a measured one never by a replayed one."""
+    if old.winner and (not new.winner or new.replayed > old.replayed):
+        return old
+    if (old.toolchain, old.replayed) != (new.toolchain, new.replayed):
+        return new
+    searched = (old.trials, old.final) != (new.trials, new.final)
+    return replace(new, wall_seconds=old.wall_seconds + searched * new.wall_seconds)

@@ -2,6 +2,8 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
+from uuid import UUID
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from autotune.device import Device
 from autotune.errors import GpuError, InputError
 from autotune.report.measurements import Record
 from autotune.tuning.schedule import Assignment
+from autotune.tuning.worker import Worker, WorkerProcess
 from autotune.workloads import Row
 
 
@@ -20,6 +23,10 @@ class Gpu:
     device: Device
     toolchain: Toolchain
     visible_as: str  # the CUDA_VISIBLE_DEVICES that shows only this one
+    uuid: str = ""  # as NVML spells it
+
+    def worker(self, log: Path) -> Worker:
+        return WorkerProcess(self.visible_as, self.uuid, log)
 
     def assign(self, row: Row) -> Assignment:
         from autotune.builder import cost
@@ -45,6 +52,13 @@ def visible_as(ordinal: int) -> str:
     return visible.split(",")[ordinal].strip() if visible else str(ordinal)
 
 
+def _uuid(ordinal: int) -> str:
+    from autotune.runtime.driver import api, checked
+
+    handle = checked(api().cuDeviceGet(ordinal))
+    return f"GPU-{UUID(bytes=checked(api().cuDeviceGetUuid(handle)).bytes)}"
+
+
 def local_gpus(reserve_sms: int = 0) -> list[Gpu]:
     """Those for which there are kernels."""
     from autotune.runtime import driver
@@ -65,6 +79,6 @@ def local_gpus(reserve_sms: int = 0) -> list[Gpu]:
         raise InputError(f"reserve_sms must be less than the GPU's {sms} SMs, not {reserve_sms}")
     toolchain = driver.current_toolchain()
     return [
-        Gpu(replace(device, reserved_sms=reserve_sms), toolchain, visible_as(ordinal))
+        Gpu(replace(device, reserved_sms=reserve_sms), toolchain, visible_as(ordinal), _uuid(ordinal))
         for ordinal, device in usable.items()
     ]

@@ -4,11 +4,15 @@ import os
 import time
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from autotune.builder.toolchain import Toolchain
 from autotune.device import Device
 from autotune.errors import InputError
 from autotune.files import PathLike
@@ -19,8 +23,10 @@ from autotune.runtime.table import Table
 from autotune.tuning.directory import RunDirectory
 from autotune.tuning.gpus import Gpu, local_gpus
 from autotune.tuning.replay import replay_assignments
-from autotune.tuning.runner import Crew, Progress, Runner, Settings
-from autotune.tuning.worker import Worker, WorkerProcess
+from autotune.tuning.runner import Crew, Progress, Runner
+from autotune.tuning.settings import Settings
+from autotune.tuning.station import LocalStation, Station, compiler_pool
+from autotune.tuning.worker import Worker
 from autotune.workloads import Row, problem_text, read_workloads
 from autotune.workloads.row import MAX_COUNT
 
@@ -32,14 +38,23 @@ class JobResult:
     directory: RunDirectory
     records: list[Record]  # of this job's problems, in their order
     skipped: list[Problem]
+    ranges: dict[Row, list[Problem]]  # the points that share winners
     wall_seconds: float
     report: Path | None
 
     @property
     def notes(self) -> list[str]:
-        return [f"skipped '{problem_text(problem)}': it has a zero size" for problem in self.skipped] + [
-            f"failed '{problem_text(record.problem)}': {record.error}" for record in self.records if record.error
-        ]
+        return (
+            [f"skipped '{problem_text(problem)}': it has a zero size" for problem in self.skipped]
+            + [f"failed '{problem_text(record.problem)}': {record.error}" for record in self.records if record.error]
+            + self._load_notes
+        )
+
+    @property
+    def _load_notes(self) -> list[str]:
+        loads = [record.other_load for record in self.records if record.other_load]
+        share = f"{len(loads)} of {len(self.records)} problems"
+        return [f"other load may have disturbed the times of {share}: {loads[0]}"] if loads else []
 
 
 def tune(
@@ -54,12 +69,14 @@ def tune(
     reserve_sms: int = 0,
     storage: str | None = None,
     warm_start: bool = True,
+    cluster: str | None = None,
 ) -> Table:
     """Tune problems, rows or workloads into the directory `out`, and return its table. Run again, it resumes.
 
     A problem that cannot be tuned gives a warning and no entry. docs/tuning.md explains the options.
     """
-    result = run_job(problems, out, Settings(trials, seconds, seed, sampler, replay, reserve_sms, storage, warm_start))
+    settings = Settings(trials, seconds, seed, sampler, replay, reserve_sms, storage, warm_start, cluster)
+    result = run_job(problems, out, settings)
     for note in result.notes:
         warnings.warn(note, stacklevel=2)
     return result.directory.table()
@@ -74,16 +91,16 @@ def run_job(
 ) -> JobResult:
     """`tune`, with every record. `gpus` are by default all the local ones."""
     started = time.monotonic()
-    rows = _one_row_a_problem(problems)
+    sources = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
+    given = [row for source in sources for row in _rows(source)]
+    rows, ranges = _one_row_a_problem(given), _ranges(given)
     skipped = [row.problem for row in rows if _is_empty(row.problem)]
     rows = [row for row in rows if not _is_empty(row.problem)]
     directory = RunDirectory(Path(out).absolute())
-    if settings.replay:
-        crews = [Crew([Worker()], replay_assignments(rows, settings.reserve_sms))]
-    else:
-        crews = _deal(rows, gpus or local_gpus(settings.reserve_sms), directory.log_path)
-    directory.create()
-    Runner(directory, settings, progress).run(crews)
+    with ExitStack() as stack:
+        crews = _crews(rows, settings, gpus, directory.log_path, stack)
+        directory.create()
+        Runner(directory, settings, progress).run(crews, ranges.values())
     wall_seconds = time.monotonic() - started
 
     by_problem = {each.record.problem: each.record for crew in crews for each in crew.assignments}
@@ -91,11 +108,12 @@ def run_job(
     records = [each if each.winner or each.error else replace(each, error="the time ran out") for each in records]
     with directory.lock("results"):
         report = write_report(directory.path) if directory.measurements_path.exists() else None
-    return JobResult(directory, records, skipped, wall_seconds, report)
+    return JobResult(directory, records, skipped, ranges, wall_seconds, report)
 
 
 def _is_empty(problem: Problem) -> bool:
-    return any(getattr(problem, size) == 0 for size in problem.SIZES)
+    sizes = (getattr(problem, name) for name in problem.SIZES)
+    return any(0 in size if isinstance(size, tuple) else size == 0 for size in sizes)
 
 
 def _rows(source: object) -> list[Row]:
@@ -108,11 +126,10 @@ def _rows(source: object) -> list[Row]:
     raise InputError(f"cannot tune a {type(source).__name__}: give problems, rows, or workloads as text or paths")
 
 
-def _one_row_a_problem(problems: Source | Iterable[Source]) -> list[Row]:
+def _one_row_a_problem(given: Sequence[Row]) -> list[Row]:
     """A range's count is shared among its problems, and a problem that recurs keeps its first name."""
-    sources = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
     rows: dict[Problem, Row] = {}
-    for row in (row for source in sources for row in _rows(source)):
+    for row in given:
         members = row.problems()
         for problem in members:
             first = rows.get(problem)
@@ -123,12 +140,44 @@ def _one_row_a_problem(problems: Source | Iterable[Source]) -> list[Row]:
     return list(rows.values())
 
 
-def _deal(rows: Sequence[Row], gpus: Sequence[Gpu], log: Path) -> list[Crew]:
+def _ranges(given: Sequence[Row]) -> dict[Row, list[Problem]]:
+    """A point belongs to the first range that has it, unless it has a row of its own, and so keeps its own winner."""
+    taken = {row.problem for row in given if row.m_last is None}
+    ranges = {}
+    for row in given:
+        if points := [each for each in row.problems() if each not in taken and not _is_empty(each)]:
+            ranges[row] = points
+            taken.update(points)
+    return ranges
+
+
+def _crews(
+    rows: Sequence[Row], settings: Settings, gpus: Sequence[Gpu] | None, log: Path, stack: ExitStack
+) -> list[Crew]:
+    replayed = replay_assignments(rows, settings.reserve_sms) if settings.replay else None
+    discover = partial(local_gpus, settings.reserve_sms)
+    if settings.cluster:
+        if not find_spec("distributed"):
+            raise InputError("a cluster needs Dask: install gpu-autotune[cluster]")
+        from autotune.tuning.cluster import connect
+
+        cluster = stack.enter_context(connect(settings.cluster))
+        if replayed is not None:
+            return [Crew(cluster.claim_for_replay(), replayed)]
+        return _deal(rows, cluster.claim_gpus(discover))
+    compilers = compiler_pool(len(os.sched_getaffinity(0)))
+    if replayed is not None:
+        return [Crew([LocalStation(Worker(), compilers)], replayed)]
+    return _deal(rows, [(gpu, LocalStation(gpu.worker(log), compilers)) for gpu in gpus or discover()])
+
+
+def _deal(rows: Sequence[Row], stations: Sequence[tuple[Gpu, Station]]) -> list[Crew]:
     """Identical GPUs share a queue. Between models the deal is fixed, so that a second run finds its studies."""
-    assignments = [gpus[index % len(gpus)].assign(row) for index, row in enumerate(rows)]
-    workers: dict[Device, list[Worker]] = {}
-    for gpu in gpus:
-        workers.setdefault(gpu.device, []).append(WorkerProcess(gpu.visible_as, log))
+    assignments = [stations[index % len(stations)][0].assign(row) for index, row in enumerate(rows)]
+    crews: dict[tuple[Device, Toolchain], list[Station]] = {}
+    for gpu, station in stations:
+        crews.setdefault((gpu.device, gpu.toolchain), []).append(station)
     return [
-        Crew(crew, [each for each in assignments if each.record.device == device]) for device, crew in workers.items()
+        Crew(crew, [each for each in assignments if (each.record.device, each.record.toolchain) == model])
+        for model, crew in crews.items()
     ]

@@ -54,7 +54,7 @@ class Journal(BaseJournalBackend):
             whole_bytes = self._offsets[-1] + self._read(self._offsets[-1], size).rfind(b"\n") + 1
             if whole_bytes < size:
                 os.ftruncate(self._descriptor, whole_bytes)
-            while data:  # no fsync: a trial is twenty writes, and the page cache outlives the process
+            while data:  # no fsync: the page cache outlives the process
                 data = data[os.write(self._descriptor, data) :]
 
 

@@ -1,76 +1,47 @@
-"""Runs many problems at once: a few lanes for each GPU, over one pool of compilers."""
+"""Runs many problems at once, in a few lanes for each GPU, and keeps what they find."""
 
 import logging
 import math
-import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import filelock
 import optuna
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from autotune.config import Config
 from autotune.device import Device
-from autotune.errors import AutotuneError, InputError
+from autotune.errors import AutotuneError
 from autotune.problems import Problem
 from autotune.tuning.directory import RunDirectory
-from autotune.tuning.guided import GuidedSampler
+from autotune.tuning.history import StoredHistory, study_name
 from autotune.tuning.journal import open_storage
-from autotune.tuning.sampler import ConfigSampler, ExhaustiveSampler, RandomSampler, TpeSampler
+from autotune.tuning.ranges import shared_winners
+from autotune.tuning.sampler import Axes
 from autotune.tuning.schedule import Assignment, Schedule
-from autotune.tuning.search import Search, winner_of
-from autotune.tuning.study import ProblemStudy, study_name
+from autotune.tuning.search import winner_of
+from autotune.tuning.settings import Settings
+from autotune.tuning.station import Station, StationLostError, Step, Winners
 from autotune.tuning.warm_start import Known, WarmStart
-from autotune.tuning.worker import RemoteRig, Timeouts, Worker
 from autotune.tuning.worker_main import describe
 
-PLAIN_SAMPLERS: dict[str, Callable[..., ConfigSampler]] = {
-    "tpe": TpeSampler,
-    "random": RandomSampler,
-    "exhaustive": ExhaustiveSampler,
-}
-SAMPLERS = ("guided", *PLAIN_SAMPLERS)
-COMPILER_NICENESS = 5  # the worker and the samplers go first
 WIND_DOWN_S = 2.0  # kept back from `seconds` for the last finals
+SHARING_SHARE = 0.2  # of `seconds`, kept back if every problem is a point of a range
 
 Progress = Callable[[int, int], None]  # trials done, of how many
 
 
 @dataclass(frozen=True)
-class Settings:
-    trials: int = 48
-    seconds: float | None = None
-    seed: int = 0
-    sampler: str = "guided"
-    replay: bool = False
-    reserve_sms: int = 0
-    storage: str | None = None
-    warm_start: bool = True
-    timeouts: Timeouts = field(default_factory=Timeouts)
-
-    def __post_init__(self) -> None:
-        for name, least in (("trials", 1), ("seed", 0), ("reserve_sms", 0)):
-            value = getattr(self, name)
-            if type(value) is not int or not least <= value < 2**32:
-                raise InputError(f"{name} must be a whole number from {least} to {2**32 - 1}, not {value!r}")
-        if self.seconds is not None and not (isinstance(self.seconds, int | float) and self.seconds > 0):
-            raise InputError(f"seconds must be a number above 0, not {self.seconds!r}")
-        if self.sampler not in SAMPLERS:
-            raise InputError(f"sampler must be one of {', '.join(SAMPLERS)}, not {self.sampler!r}")
-
-
-@dataclass(frozen=True)
 class Crew:
-    """Workers on identical GPUs, and the problems that they share."""
+    """Stations with identical GPUs, and the problems that they share."""
 
-    workers: Sequence[Worker]
+    stations: Sequence[Station]
     assignments: Sequence[Assignment]
 
 
@@ -80,44 +51,87 @@ class Runner:
         self._trials = sys.maxsize if settings.sampler == "exhaustive" else settings.trials
         seconds = settings.seconds or math.inf
         self._deadline = time.monotonic() + seconds - min(WIND_DOWN_S, seconds / 4)
-        self._winners: dict[Device, dict[Problem, Config]] = {}
+        self._winners: dict[Device, Winners] = {}
         # A replay would be handed its answer.
         warm = settings.warm_start and settings.sampler == "guided" and not settings.replay
         self._warm_start = WarmStart(directory.table()) if warm else None
         self._counts: dict[int, tuple[int, int]] = {}  # by assignment, as Progress takes them
+        self._done = self._total = 0
+        self._counting = threading.Lock()
+        self._lost: set[Station] = set()
         self._stopped = threading.Event()
 
-    def run(self, crews: Sequence[Crew]) -> None:
-        """Fills in each assignment's record."""
-        workers = [worker for crew in crews for worker in crew.workers]
+    def run(self, crews: Sequence[Crew], ranges: Collection[Collection[Problem]] = ()) -> None:
+        """Fills in each assignment's record, and closes the stations. `ranges` are the points of each range."""
+        stations = [station for crew in crews for station in crew.stations]
         self._counts = {id(each): (0, self._settings.trials) for crew in crews for each in crew.assignments}
+        self._total = len(self._counts) * self._settings.trials
+        sharing_s = SHARING_SHARE * (self._settings.seconds or 0) * sum(map(len, ranges)) / max(len(self._counts), 1)
         with ExitStack() as stack:
             stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
             optuna.logging.set_verbosity(logging.WARNING)
             stack.enter_context(threadpool_limits(1))  # idle BLAS threads spin on the compilers' cores
             self._storage = stack.enter_context(open_storage(self._directory.path, self._settings.storage))
-            lanes = stack.enter_context(ThreadPoolExecutor(sum(worker.lanes for worker in workers)))
-            cores = len(os.sched_getaffinity(0))
-            self._compilers = ThreadPoolExecutor(cores, initializer=_yield_to_others)
-            # On the way out, last first: these wake every lane, which `lanes` then waits for.
-            stack.callback(self._compilers.shutdown, cancel_futures=True)
-            for worker in workers:
-                stack.callback(worker.close)
+            stack.callback(self._directory.flush)
+            self._lanes = stack.enter_context(ThreadPoolExecutor(sum(station.lanes for station in stations)))
+            # On the way out, last first: these wake every lane, which the pool then waits for.
+            for station in stations:
+                stack.callback(station.close)
             stack.callback(self._stopped.set)
-            running = []
-            for crew in crews:
-                schedule = Schedule(crew.assignments, self._trials, self._deadline)
-                for lane in range(max(worker.lanes for worker in crew.workers)):
-                    running += [lanes.submit(self._lane, schedule, each) for each in crew.workers if lane < each.lanes]
+            self._work({Schedule(c.assignments, self._trials, self._deadline - sharing_s): c for c in crews})
+            self._share(crews, ranges)
+
+    def _work(self, schedules: dict[Schedule, Crew]) -> None:
+        """A lost station's problems may come back after the other lanes have ended, so a loss starts another round."""
+        while True:
+            lost_before = len(self._lost)
+            running = [
+                self._lanes.submit(self._lane, schedule, station)
+                for schedule, crew in schedules.items()
+                for lane in range(max(station.lanes for station in crew.stations))
+                for station in crew.stations
+                if lane < station.lanes
+            ]
             for ended in as_completed(running):
                 ended.result()
+            if len(self._lost) == lost_before:
+                break
+        for crew in schedules.values():
+            for each in crew.assignments if self._lost.issuperset(crew.stations) else ():
+                if not (each.record.winner or each.record.error):
+                    each.record = replace(each.record, error="every worker that could tune it was lost")
 
-    def _lane(self, schedule: Schedule, worker: Worker) -> None:
-        while not self._stopped.is_set() and (assignment := schedule.take()):
+    def _share(self, crews: Sequence[Crew], ranges: Collection[Collection[Problem]]) -> None:
+        groups, schedules = [], {}
+        for crew in crews:
+            tuned = {each.record.problem: each for each in crew.assignments if each.record.winner}
+            for problems in ranges:
+                points = [tuned[problem] for problem in problems if problem in tuned]
+                offered = tuple(dict.fromkeys(each.record.winner.config for each in points if each.record.winner))
+                if len(offered) > 1:
+                    groups.append(points)
+                    for each in points:
+                        each.offered = offered
+            schedules[Schedule([each for each in tuned.values() if each.offered], sys.maxsize, math.inf)] = crew
+        self._work(schedules)
+        for points in groups:
+            finals = [each.record.final for each in points if each.record.final]
+            for each, winner in zip(points, shared_winners(finals), strict=True):
+                each.record = replace(each.record, winner=winner)
+                self._directory.store(each.record)
+
+    def _lane(self, schedule: Schedule, station: Station) -> None:
+        while not (self._stopped.is_set() or station in self._lost) and (assignment := schedule.take()):
             try:
-                self._step(assignment, worker)
+                self._step(assignment, station, min(schedule.deadline, self._deadline))
             except OSError:  # such as a full disk, which would fail every problem
                 raise
+            except StationLostError as error:
+                if station not in self._lost:
+                    self._lost.add(station)
+                    warnings.warn(str(error), stacklevel=1)
+                schedule.put_back(assignment)
+                return
             except Exception as error:
                 if self._stopped.is_set():
                     return
@@ -128,31 +142,26 @@ class Runner:
             self._directory.store(replace(record, wall_seconds=schedule.step_seconds(assignment)))
             self._count(assignment, len(record.trials), finished=not schedule.give_back(assignment))
 
-    def _step(self, assignment: Assignment, worker: Worker) -> None:
-        task, settings = assignment.task, self._settings
-        winners = self._winners.setdefault(assignment.record.device, {})
-        known = self._warm_start.known(task.problem, assignment.record.device) if self._warm_start else Known()
-        sampler = (
-            GuidedSampler(task, settings.seed, assignment.step_trials, winners, known.holders + known.neighbours)
-            if settings.sampler == "guided"
-            else PLAIN_SAMPLERS[settings.sampler](task, settings.seed)
-        )
-
-        def on_trial(best: Config | None) -> None:
-            if best:
-                winners[task.problem] = best
-            self._count(assignment, len(study.trials), finished=False)
-
+    def _step(self, assignment: Assignment, station: Station, deadline: float) -> None:
+        task, record, offered = assignment.task, assignment.record, assignment.offered
+        if offered and time.monotonic() > deadline:
+            return
+        winners = self._winners.setdefault(record.device, {})
+        known = self._warm_start.known(task.problem, record.device) if self._warm_start and not offered else Known()
         name = study_name(assignment)
-        rig = RemoteRig(worker, task, settings.timeouts)
-        with self._claim(name), rig:
-            study = ProblemStudy(self._storage, name, sampler)
-            search = Search(task, study, worker, rig, self._compilers, on_trial, known.holders)
+        with self._claim(name):
+            history = StoredHistory(self._storage, name, Axes(task))
+            seconds = math.inf if offered else deadline - time.monotonic()  # each point must try its own winner
+            step = Step(task, self._settings, assignment.step_trials, seconds, known, offered)
+
+            def on_trial() -> None:
+                self._count(assignment, max(len(history.trials), len(record.trials)), finished=False)
+
             try:
-                search.run_trials(assignment.step_trials, self._deadline)
-                final = search.run_final()
+                final = station.run(step, history, winners, on_trial)
             finally:
-                assignment.record = replace(assignment.record, trials=tuple(study.trials.values()))
+                trials = {trial.config: trial for trial in record.trials} | history.trials
+                assignment.record = replace(record, trials=tuple(trials.values()))
         winner = winner_of(final)
         winners[task.problem] = winner.config
         assignment.record = replace(assignment.record, final=final, winner=winner, error="")
@@ -174,11 +183,10 @@ class Runner:
             lock.release()
 
     def _count(self, assignment: Assignment, trials: int, finished: bool) -> None:
-        self._counts[id(assignment)] = trials, trials if finished else max(trials, self._settings.trials)
-        done, total = map(sum, zip(*self._counts.values(), strict=True))
-        self._progress(done, total)
-
-
-def _yield_to_others() -> None:
-    with suppress(OSError):
-        os.nice(COMPILER_NICENESS)  # on Linux, of this thread alone
+        total = trials if finished else max(trials, self._settings.trials)
+        with self._counting:
+            trials_before, total_before = self._counts[id(assignment)]
+            self._counts[id(assignment)] = trials, total
+            self._done += trials - trials_before
+            self._total += total - total_before
+            self._progress(self._done, self._total)

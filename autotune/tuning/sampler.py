@@ -3,7 +3,7 @@
 import math
 import random
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -77,6 +77,17 @@ class ConfigSampler(BaseSampler):
         self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
     ) -> Any:
         raise ValueError(f"{param_name} is not an axis of this task")
+
+
+class ListedSampler(ConfigSampler):
+    """Those of the given configs that are legal, in their order."""
+
+    def __init__(self, task: Task, configs: Sequence[Config]) -> None:
+        super().__init__(task, seed=0)
+        self.candidates = list(filter(task.is_legal, self.axes.covered(configs)))
+
+    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+        return self.untried(self.candidates)[0]
 
 
 class ExhaustiveSampler(ConfigSampler):

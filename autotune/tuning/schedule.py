@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from autotune.config import Config
 from autotune.report.measurements import Record
 from autotune.tuning.protocol import Task
 
@@ -20,6 +21,7 @@ class Assignment:
     task: Task
     record: Record  # what is known so far
     recording: str = ""  # in a replay, the digest of what is replayed
+    offered: tuple[Config, ...] = ()  # once a range's points are tuned, their winners
     step_trials: int = 0
     wall_seconds: float = 0.0  # of the current step: time shared with other problems is divided among them
 
@@ -29,7 +31,7 @@ class Schedule:
     entry, and more then go wherever count x (time - floor) is largest for the trials already spent."""
 
     def __init__(self, assignments: Sequence[Assignment], trials: int, deadline: float) -> None:
-        self._trials, self._deadline = trials, deadline
+        self._trials, self.deadline = trials, deadline
         self._assignments = list(assignments)
         timed = deadline < math.inf
         for assignment in assignments:
@@ -52,7 +54,7 @@ class Schedule:
     def take(self) -> Assignment | None:
         """Past the deadline, only a job that has not begun gets a problem."""
         with self._lock:
-            if not self._queue or (self._begun and time.monotonic() > self._deadline):
+            if not self._queue or (self._begun and time.monotonic() > self.deadline):
                 return None
             self._begun = True
             self._charge()
@@ -67,6 +69,12 @@ class Schedule:
         with self._lock:
             self._charge()
             return assignment.wall_seconds
+
+    def put_back(self, assignment: Assignment) -> None:
+        """A step that was cut short goes first."""
+        with self._lock:
+            self._charge()
+            heapq.heappush(self._queue, (False, -math.inf, self._active.pop(id(assignment))))
 
     def give_back(self, assignment: Assignment) -> bool:
         """Queues the problem again if it has trials left that may help, and says whether it did."""

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from autotune.config import Config
 from autotune.errors import GpuError
 from autotune.report.measurements import Final, Finalist, Outcome, Trial
+from autotune.tuning.history import Verdict
 from autotune.tuning.protocol import Task
-from autotune.tuning.study import ProblemStudy, Verdict
+from autotune.tuning.study import ProblemStudy
 from autotune.tuning.worker import RemoteRig, Worker
 from autotune.tuning.worker_main import TrialError, describe
 from autotune.workloads import problem_text
@@ -26,6 +27,7 @@ FINALISTS = 5
 FASTEST_FINALISTS = 2  # the other places go to other tiles
 OTHER_TILE_MARGIN = 1.06
 TIE = 1.01
+TRIALS_PER_LOAD_CHECK = 16
 MAX_FAULTS_BEFORE_A_PASS = 8  # each costs a fresh worker, and the rest are likely to fail alike
 FAULTS = ("out_of_bounds", "crashed", "hung")
 
@@ -57,6 +59,7 @@ class Search:
     compilers: Executor
     on_trial: Callable[[Config | None], None]  # gets the best config so far
     holders: Sequence[Config] = ()  # the tables' winners for this problem
+    _load_in_trials: str = ""
 
     def run_trials(self, trials: int, deadline: float) -> None:
         """Until the study has `trials`, or no config is left. The deadline counts once a candidate has passed."""
@@ -78,6 +81,8 @@ class Search:
                     config, build.result, CUTOFF * best.time_us if best and best.time_us else math.inf
                 )
                 study.tell(trial)
+                if len(study.trials) % TRIALS_PER_LOAD_CHECK == 1:
+                    self._load_in_trials = self._load_in_trials or self.worker.other_load()
                 best = self._best()
                 self.on_trial(best.config if best else None)
                 faults += trial.outcome in FAULTS
@@ -86,7 +91,6 @@ class Search:
         finally:
             for _, build in builds:
                 build.cancel()
-            study.abandon()
 
     def _best(self) -> Trial | None:
         passed = (trial for trial in self.study.trials.values() if trial.outcome == "ok")
@@ -109,12 +113,12 @@ class Search:
         outcome: Outcome = "pruned" if time_us > cutoff_us else "ok"
         return Trial(config=config, outcome=outcome, time_us=time_us, estimate_us=estimate_us)
 
-    def run_final(self) -> Final:
-        """Needs no GPU if the study holds a final between the same leaders."""
-        failures = 0
-        while leaders := finalists_of(self.study.ranking()):
-            verdict = self.study.verdict
-            if verdict and verdict.leaders == leaders:
+    def run_final(self, select: Callable[[Mapping[Config, float]], tuple[Config, ...]]) -> Final:
+        """Needs no GPU if the study holds an undisturbed final between the same leaders."""
+        failures, history = 0, self.study.history
+        while leaders := select(self.study.ranking()):
+            verdict = history.verdict
+            if verdict and verdict.leaders == leaders and not verdict.final.other_load:
                 return verdict.final
             holders = [winner_of(verdict.final).config] if verdict else self.holders
             configs = list(dict.fromkeys([*leaders, *filter(self._defends, holders)]))
@@ -122,7 +126,8 @@ class Search:
             entrants = [configs[min(failures, len(configs)) - 1]] if failures else configs
             try:
                 if final := self._compare(entrants):
-                    self.study.conclude(Verdict(leaders, final))
+                    history.conclude(Verdict(leaders, final))
+                    return final
             except TrialError as error:
                 failures += 1
                 if failures > 2:
@@ -144,4 +149,6 @@ class Search:
                     if trial.outcome != "ok":
                         self.study.tell(trial)
                         return None
-            return self.rig.compare(configs)
+            final = self.rig.compare(configs)
+            other_load = self.worker.other_load() or self._load_in_trials
+            return replace(final, other_load=other_load) if other_load else final

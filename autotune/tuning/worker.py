@@ -16,6 +16,7 @@ from typing import Any
 
 from autotune.config import Config
 from autotune.errors import GpuError
+from autotune.tuning.load import LoadWatch
 from autotune.tuning.protocol import Final, Task
 from autotune.tuning.worker_main import Rigs, TrialError
 
@@ -45,6 +46,9 @@ class Worker:
     def call(self, request: str, *arguments: object, timeout_s: float) -> Any:
         return getattr(self._rigs, request)(*arguments)
 
+    def other_load(self) -> str:
+        return ""
+
     def close(self) -> None:
         """May come from any thread, and ends a call in progress."""
 
@@ -52,15 +56,17 @@ class Worker:
 class WorkerProcess(Worker):
     lanes = 4  # while one problem is timed, the others keep the compilers busy
 
-    def __init__(self, visible_device: str, log: Path) -> None:
+    def __init__(self, visible_device: str, uuid: str, log: Path) -> None:
         super().__init__()
         self._visible_device, self._log = visible_device, log
+        self._load = LoadWatch(uuid)
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._closed = False
         self._lifecycle = threading.Lock()
         self._starter = ThreadPoolExecutor(1)  # the child is killed when the thread that started it ends
 
     def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        self._load.before_work()
         ours, theirs = Pipe()
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         with theirs, self._log.open("ab") as log:
@@ -107,6 +113,10 @@ class WorkerProcess(Worker):
         if isinstance(reply, Exception):
             raise reply
         return reply
+
+    def other_load(self) -> str:
+        with self.turn:  # no worker of ours is then starting or dying
+            return self._load.other_load()
 
     def close(self) -> None:
         self._closed = True

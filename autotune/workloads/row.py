@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import force_setattr, replace
 
 from autotune.errors import InputError
-from autotune.problems import Problem
+from autotune.problems import Gemm, Problem
 
 MAX_ROWS = 20_000
 MAX_COUNT = 10**18
@@ -29,14 +29,18 @@ class Row(msgspec.Struct, frozen=True):
         force_setattr(self, "name", _CONTROL_CHARACTERS.sub(" ", self.name).strip())
         if not 1 <= self.count <= MAX_COUNT:
             raise InputError(f"count must be from 1 to {MAX_COUNT}, not {self.count}")
-        if self.m_last is not None and self.m_last < self.problem.m:
+        if self.m_last is None:
+            return
+        if not isinstance(self.problem, Gemm):
+            raise InputError(f"only a matrix product has a range of m, not a {self.problem.op}")
+        if self.m_last < self.problem.m:
             raise InputError(f"a range must ascend, but m is {self.problem.m}..{self.m_last}")
-        if self.m_last is not None and self.m_last == self.problem.m:
+        if self.m_last == self.problem.m:
             force_setattr(self, "m_last", None)
 
     def problems(self) -> list[Problem]:
         """The problems that stand for this row: itself, or a range's ends and the powers of two between."""
-        if self.m_last is None:
+        if self.m_last is None or not isinstance(self.problem, Gemm):
             return [self.problem]
         powers = (2**exponent for exponent in range(self.problem.m.bit_length(), (self.m_last - 1).bit_length()))
         return [self.problem, *(self.problem.resized(m=m) for m in (*powers, self.m_last))]
