@@ -11,6 +11,9 @@ __all__ = [
     "BuildError",
     "Choice",
     "Config",
+    "Conv",
+    "ConvDgrad",
+    "ConvWgrad",
     "Device",
     "Gemm",
     "GpuError",
@@ -18,6 +21,9 @@ __all__ = [
     "InputError",
     "RefusedError",
     "Table",
+    "conv",
+    "conv_dgrad",
+    "conv_wgrad",
     "grouped_matmul",
     "load",
     "lookup",
@@ -32,8 +38,9 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "config": ("Config",),
     "device": ("Device",),
-    "problems": ("Gemm", "GroupedGemm"),
+    "problems": ("Conv", "ConvDgrad", "ConvWgrad", "Gemm", "GroupedGemm"),
     "runtime.calls": ("grouped_matmul", "matmul", "record", "reserve_sms"),
+    "runtime.conv_calls": ("conv", "conv_dgrad", "conv_wgrad"),
     "runtime.lookup": ("Choice", "load", "lookup"),
     "runtime.prepared": ("prepare",),
     "runtime.table": ("Table",),
@@ -43,8 +50,9 @@ _NAMES_BY_MODULE = {
 if TYPE_CHECKING:
     from autotune.config import Config
     from autotune.device import Device
-    from autotune.problems import Gemm, GroupedGemm
+    from autotune.problems import Conv, ConvDgrad, ConvWgrad, Gemm, GroupedGemm
     from autotune.runtime.calls import grouped_matmul, matmul, record, reserve_sms
+    from autotune.runtime.conv_calls import conv, conv_dgrad, conv_wgrad
     from autotune.runtime.lookup import Choice, load, lookup
     from autotune.runtime.prepared import prepare
     from autotune.runtime.table import Table

@@ -5,7 +5,7 @@ from functools import cached_property
 from autotune.arithmetic import round_up
 from autotune.config import Config
 from autotune.dtypes import DTYPES, FP8_DTYPES
-from autotune.problems import TMA_ALIGNMENT, Problem
+from autotune.problems import TMA_ALIGNMENT, Gemm, ImplicitGemm, Problem
 
 WARPGROUP = 128  # threads
 BAND = 64  # rows of one warpgroup MMA
@@ -17,11 +17,13 @@ REGISTERS_AT_LAUNCH = 168  # with two consumers, one of an SM's four register fi
 PRODUCER_REGISTERS, CONSUMER_REGISTERS = 40, 232  # after the loader's warpgroup has handed its surplus over
 
 
-def k_major_factors(problem: Problem, transpose_pass: bool) -> tuple[bool, bool]:
+def k_major_factors(problem: Gemm, transpose_pass: bool) -> tuple[bool, bool]:
     """Whether the kernel reads a and b with K contiguous. Where that is not their layout, a pass transposes them.
 
     A TMA box must start on a 16-byte boundary, so an axis on which tiles start anywhere cannot be the contiguous one.
     """
+    if isinstance(problem, ImplicitGemm):
+        return problem.a_layout == "row", problem.b_layout == "col"
     if problem.ragged_axis == "k":
         return False, False
     odd_half = problem.tree.gated and problem.out_columns * problem.element_bytes % TMA_ALIGNMENT != 0
@@ -31,7 +33,7 @@ def k_major_factors(problem: Problem, transpose_pass: bool) -> tuple[bool, bool]
     )
 
 
-def repacked_factors(problem: Problem, transpose_pass: bool) -> tuple[bool, bool]:
+def repacked_factors(problem: Gemm, transpose_pass: bool) -> tuple[bool, bool]:
     """Whether a and b are copied to a workspace first."""
     a_k_major, b_k_major = k_major_factors(problem, transpose_pass)
     return (
@@ -49,6 +51,7 @@ class Footprint:
     """M and N are the kernel's own, as in Config."""
 
     def __init__(self, problem: Problem, config: Config) -> None:
+        problem = problem.gemm
         self.problem, self.config, self.tree = problem, config, problem.tree
         tile_m, tile_n, tile_k = config.tile
         gated = self.tree.gated
@@ -142,8 +145,7 @@ class Footprint:
         """The epilogue's tensors that go through TMA."""
         if self.config.epilogue_schedule != "tma":
             return []
-        is_matrix = [each.index == "mn" for each in self.tree.operands] + [each.is_matrix for each in self.tree.outputs]
-        return [position for position in reversed(range(len(is_matrix))) if is_matrix[position]]
+        return [position for position, is_full in enumerate(self.tree.full_tensors) if is_full][::-1]
 
     @property
     def operand_barriers(self) -> int:

@@ -16,12 +16,11 @@ from autotune.config import Config
 from autotune.device import Device
 from autotune.errors import InputError, RefusedError
 from autotune.footprint import Footprint
-from autotune.problems import Problem
+from autotune.problems import Gemm, Problem
 
-Choices = Mapping[
-    str, Any
-]  # axis -> value. What is left out is auto; "carveout" gives bytes that auto stages leave free.
-Rule = Callable[[Problem, Config, Footprint], str | None]  # the reason why a config cannot run, if any
+# Axis -> value. What is left out is auto; "carveout" gives bytes that auto stages leave free.
+Choices = Mapping[str, Any]
+Rule = Callable[[Gemm, Config, Footprint], str | None]  # the reason why a config cannot run, if any
 
 # What a listing enumerates, level by level. Auto is the most permissive value of each later level, so a refusal
 # holds for all that lies beneath it.
@@ -40,11 +39,11 @@ class Space(ABC):
         """The values that are searched. A config with others is legal too, if the rules pass."""
 
     @abstractmethod
-    def completions(self, problem: Problem, device: Device, choices: Choices) -> Iterator[Config]:
+    def completions(self, problem: Gemm, device: Device, choices: Choices) -> Iterator[Config]:
         """The choices with every other axis at its auto value, then with second choices to fall back on."""
 
     @abstractmethod
-    def promising(self, problem: Problem, device: Device, few: bool) -> Iterator[Choices]:
+    def promising(self, problem: Gemm, device: Device, few: bool) -> Iterator[Choices]:
         """Guesses at what is not slow. With `few`, only tiles from a short list, so that kernels are shared."""
 
     @abstractmethod
@@ -56,18 +55,18 @@ class Space(ABC):
         """An estimate for use without a GPU; a launch asks the driver."""
 
     @abstractmethod
-    def flops_per_clock(self, problem: Problem, mainloop: str | None = None) -> int:
+    def flops_per_clock(self, problem: Gemm, mainloop: str | None = None) -> int:
         """Of one SM; by default with the fastest mainloop that the problem's precision allows."""
 
     def refusal(self, problem: Problem, config: Config) -> RefusedError | None:
         footprint = Footprint(problem, config)
         for rule in self.rules:
-            if reason := rule(problem, config, footprint):
+            if reason := rule(footprint.problem, config, footprint):
                 return RefusedError(rule.__name__, reason)
         return None
 
     def select_scheduler(self, problem: Problem, tag: str = "auto") -> str:
-        if tag in ("auto", "persistent") and problem.ragged_axis:
+        if tag in ("auto", "persistent") and problem.gemm.ragged_axis:
             tag = "group"
         scheduler = self.schedulers.get("persistent" if tag == "auto" else tag)
         if scheduler is None:
@@ -79,7 +78,7 @@ class Space(ABC):
     def resolve(self, problem: Problem, device: Device, choices: Choices) -> Config:
         """The legal config with these choices. If there is none, raises the refusal of the last fall-back."""
         refusals = []
-        for config in self.completions(problem, device, choices):
+        for config in self.completions(problem.gemm, device, choices):
             if (refusal := self.refusal(problem, config)) is None:
                 return config
             refusals.append(refusal)
@@ -114,18 +113,18 @@ class Space(ABC):
 
     def candidates(self, problem: Problem, device: Device, *, few: bool = False) -> list[Config]:
         found = {}
-        for choices in self.promising(problem, device, few):
+        for choices in self.promising(problem.gemm, device, few):
             with suppress(RefusedError):
                 found[self.resolve(problem, device, choices)] = None
         return list(found)
 
     @abstractmethod
-    def variations(self, problem: Problem, device: Device, config: Config) -> Iterator[Choices]:
+    def variations(self, problem: Gemm, device: Device, config: Config) -> Iterator[Choices]:
         """Changes worth a try on a config that is already fast. A value of None puts an axis back to auto."""
 
     def varied(self, problem: Problem, device: Device, config: Config) -> list[Config]:
         found = {}
-        for change in self.variations(problem, device, config):
+        for change in self.variations(problem.gemm, device, config):
             choices = {axis: value for axis, value in {**asdict(config), **change}.items() if value is not None}
             with suppress(RefusedError):
                 found[self.resolve(problem, device, choices)] = None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from autotune.arithmetic import ceil_div
 from autotune.config import Config
 from autotune.footprint import Footprint
-from autotune.problems import GroupedGemm, Problem
+from autotune.problems import Gemm, GroupedGemm
 
 MIN_K_TILES_PER_UNIT = 8  # fewer do not repay writing and re-reading a partial tile
 
@@ -34,7 +34,7 @@ def tile_counts(footprint: Footprint, m: int, n: int, k: int, batch: int) -> Til
     return Tiling(tiles_m, tiles_n, max(ceil_div(k, config.tile[2]), config.cluster_k), tiles_m * tiles_n * batch)
 
 
-def typical_sizes(problem: Problem) -> tuple[int, int, int, int]:
+def typical_sizes(problem: Gemm) -> tuple[int, int, int, int]:
     """M, the output's N, K and the number of such products."""
     if not isinstance(problem, GroupedGemm):
         return problem.m, problem.out_columns, problem.k, problem.batch
@@ -46,7 +46,7 @@ def typical_sizes(problem: Problem) -> tuple[int, int, int, int]:
 def expected_tiling(footprint: Footprint) -> Tiling:
     m, n, k, count = typical_sizes(footprint.problem)
     tiling = tile_counts(footprint, m, n, k, count)
-    if footprint.problem.ragged_axis not in ("m", "list"):
+    if not isinstance(footprint.problem, GroupedGemm) or footprint.problem.ragged == "k":
         return tiling
     # Tokens that pick their group independently make sizes that scatter by about their square root.
     sizes = [max(m + deviation * isqrt(m) // 2, 1) for deviation in (-3, -1, 1, 3)]

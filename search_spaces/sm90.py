@@ -10,7 +10,7 @@ from autotune.arithmetic import round_up
 from autotune.config import Config
 from autotune.device import Device
 from autotune.footprint import BAND, REGISTERS_AT_LAUNCH, Footprint, k_major_factors
-from autotune.problems import Problem
+from autotune.problems import Gemm, Problem
 from autotune.space import Choices, Space
 from autotune.tiling import MIN_K_TILES_PER_UNIT, Tiling, expected_tiling, split_of
 
@@ -35,6 +35,7 @@ class Hopper(Space):
     }
 
     def axes(self, problem: Problem) -> Mapping[str, Sequence[Any]]:
+        problem = problem.gemm
         tile_ks = [size // problem.element_bytes for size in (128, 256)]
         best = _auto_mainloop(problem)
         return {
@@ -59,7 +60,7 @@ class Hopper(Space):
             "dependent_launch": [True, False],
         }
 
-    def completions(self, problem: Problem, device: Device, choices: Choices) -> Iterator[Config]:
+    def completions(self, problem: Gemm, device: Device, choices: Choices) -> Iterator[Config]:
         fields = {axis: value for axis, value in choices.items() if axis != "carveout"}
         tile_m, tile_n, _ = fields.setdefault("tile", (128, 128, 128 // problem.element_bytes))
         alone = "single" if fields.get("cluster_k", 1) > 1 else "pingpong"
@@ -89,10 +90,10 @@ class Hopper(Space):
                 config = replace(config, stages=max(stages, 1 if "carveout" in choices else 2))
             yield config
 
-    def promising(self, problem: Problem, device: Device, few: bool) -> Iterator[Choices]:
+    def promising(self, problem: Gemm, device: Device, few: bool) -> Iterator[Choices]:
         return guesses.promising(problem, device, few, _auto_mainloop(problem))
 
-    def variations(self, problem: Problem, device: Device, config: Config) -> Iterator[Choices]:
+    def variations(self, problem: Gemm, device: Device, config: Config) -> Iterator[Choices]:
         return guesses.variations(problem, device, config)
 
     def stage_counts(self, footprint: Footprint) -> range:
@@ -107,21 +108,21 @@ class Hopper(Space):
         size, blocks = footprint.cluster_size, 1 if device.reserved_sms else max(blocks, 1)
         return max(device.usable_sms * blocks * SMS_REACHED.get(size, 132) // 132 // size, 1)
 
-    def flops_per_clock(self, problem: Problem, mainloop: str | None = None) -> int:
+    def flops_per_clock(self, problem: Gemm, mainloop: str | None = None) -> int:
         mainloop = mainloop or _auto_mainloop(problem)
         if mainloop == "simt":
             return 128 if problem.sum_dtype != "fp32" else 256
         return 256 if mainloop == "dmma" else 8192 // problem.element_bytes
 
 
-def _auto_mainloop(problem: Problem) -> str:
+def _auto_mainloop(problem: Gemm) -> str:
     if problem.dtype == "fp64":
         return "dmma"
     true_fp32 = problem.dtype == "fp32" and problem.precision != "tf32"
-    return "simt" if true_fp32 or (problem.ragged_axis == "k" and problem.element_bytes != 2) else "wgmma"
+    return "simt" if true_fp32 or (problem.element_bytes != 2 and not all(k_major_factors(problem, True))) else "wgmma"
 
 
-def _auto_epilogue_columns(problem: Problem, out_tile_n: int) -> int:
+def _auto_epilogue_columns(problem: Gemm, out_tile_n: int) -> int:
     nodes = problem.tree.nodes
     if any(node.op == "topk_softmax" for node in nodes):
         return out_tile_n

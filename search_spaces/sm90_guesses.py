@@ -8,7 +8,7 @@ from autotune.arithmetic import ceil_div, round_up
 from autotune.config import Config
 from autotune.device import Device
 from autotune.footprint import BAND, Footprint
-from autotune.problems import Problem
+from autotune.problems import Gemm, GroupedGemm, ImplicitGemm
 from autotune.space import Choices
 from autotune.tiling import MIN_K_TILES_PER_UNIT, expected_tiling, typical_sizes
 
@@ -24,7 +24,7 @@ HALF_AN_SM = SHARED_BYTES // 2 + 1024  # as a carve-out it lets a second block i
 _SHAPES = {"single": (64, 128), "cooperative": (128, 256, 512), "pingpong": (64, 128, 192, 256)}
 
 
-def promising(problem: Problem, device: Device, few: bool, mainloop: str) -> Iterator[Choices]:
+def promising(problem: Gemm, device: Device, few: bool, mainloop: str) -> Iterator[Choices]:
     m, n, k, count = typical_sizes(problem)
     sms, tile_k = device.usable_sms, 128 // problem.element_bytes
     k_tiles = ceil_div(k, tile_k)
@@ -49,14 +49,23 @@ def promising(problem: Problem, device: Device, few: bool, mainloop: str) -> Ite
 
 
 def _tile_shapes(
-    problem: Problem, m: int, n: int, few: bool, mainloop: str
+    problem: Gemm, m: int, n: int, few: bool, mainloop: str
 ) -> Iterator[tuple[bool, str, tuple[int, int], int, int]]:
     """(swap, schedule, tile M and N, tiles along M, tiles along N) for the tiles that are not mostly padding."""
-    gated, ragged = problem.tree.gated, problem.ragged_axis in ("m", "list")
+    gated, ragged = problem.tree.gated, isinstance(problem, GroupedGemm) and problem.ragged != "k"
     whole_rows = any(node.op in ("topk_softmax", "block_max") for node in problem.tree.nodes)
-    for swap in (False, True) if m <= (128 if few else 512) and not whole_rows else (False,):
+    # Swapping suits few rows, and lets a convolution with few filters use the widest MMA.
+    swaps = m <= (128 if few else 512) or (isinstance(problem, ImplicitGemm) and n <= 128)
+    for swap in (False, True) if swaps and not whole_rows else (False,):
         rows, columns = (n << gated, m + ragged * (m // 2 + 8)) if swap else (m, n << gated)
-        widest = next((size for size in COMMON_TILE_NS if size >= max(columns, 32 if not swap else 16)), 256)
+        widest = next(
+            (
+                size
+                for size in COMMON_TILE_NS
+                if size >= max(columns, 16 if swap else 64 if isinstance(problem, ImplicitGemm) else 32)
+            ),
+            256,
+        )
         tile_ns = [size for size in (COMMON_TILE_NS if few else TILE_NS) if size <= max(widest, 256 * whole_rows)]
         for schedule, tile_ms in _SHAPES.items():
             for tile_m in tile_ms:
@@ -72,7 +81,7 @@ def _tile_shapes(
                         yield swap, schedule, (tile_m, tile_n), ceil_div(rows, tile_m), tiles_n
 
 
-def _epilogue(problem: Problem, swap: bool, schedule: str, tile_m: int, tile_n: int, cluster_k: int) -> dict[str, Any]:
+def _epilogue(problem: Gemm, swap: bool, schedule: str, tile_m: int, tile_n: int, cluster_k: int) -> dict[str, Any]:
     """128-byte rows make the fewest barriers and stores, but blocks that split K should finish as many chunks each."""
     gated, narrow = (
         problem.tree.gated,
@@ -89,7 +98,7 @@ def _epilogue(problem: Problem, swap: bool, schedule: str, tile_m: int, tile_n: 
 
 
 def _k_sharings(
-    problem: Problem, tiles: int, k_tiles: int, sms: int, enough: float, few: bool
+    problem: Gemm, tiles: int, k_tiles: int, sms: int, enough: float, few: bool
 ) -> Iterator[dict[str, Any]]:
     if tiles >= enough or problem.ragged_axis:
         yield {}
@@ -108,7 +117,7 @@ def _k_sharings(
         yield stream_k | {"splits": splits if tiles < sms else min(splits, 4)}
 
 
-def variations(problem: Problem, device: Device, config: Config) -> Iterator[Choices]:
+def variations(problem: Gemm, device: Device, config: Config) -> Iterator[Choices]:
     footprint = Footprint(problem, config)
     tiling = expected_tiling(footprint)
     tile_m, tile_n, tile_k = config.tile

@@ -3,7 +3,7 @@
 from autotune.arithmetic import ceil_div
 from autotune.config import Config, axis_text
 from autotune.footprint import BAND, CONSUMER_REGISTERS, MAX_BOX, Footprint, k_major_factors, strip_bytes
-from autotune.problems import SCALE_BLOCK, TMA_ALIGNMENT, Problem
+from autotune.problems import SCALE_BLOCK, TMA_ALIGNMENT, Gemm, ImplicitGemm
 
 SHARED_BYTES = 232_448  # for one block
 MAX_REGISTERS = 255
@@ -11,7 +11,7 @@ MAX_CLUSTER = 8  # the portable limit
 MAX_RING_SLOTS = 32  # one lane initialises each slot's barriers
 
 
-def mainloop(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def mainloop(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     if config.mainloop == "dmma" and problem.dtype != "fp64":
         return f"dmma sums fp64, not {problem.dtype}"
     if config.mainloop == "simt" and problem.scaling == "block":
@@ -21,7 +21,7 @@ def mainloop(problem: Problem, config: Config, footprint: Footprint) -> str | No
     return None
 
 
-def tile_shape(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def tile_shape(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     tile_m, tile_n, tile_k = config.tile
     if tile_m % BAND or (tile_m > MAX_BOX and tile_m != 2 * MAX_BOX):
         return f"tile M must be a multiple of {BAND} up to {MAX_BOX}, or {2 * MAX_BOX}; it is {tile_m}"
@@ -33,14 +33,14 @@ def tile_shape(problem: Problem, config: Config, footprint: Footprint) -> str | 
     return None
 
 
-def schedule(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def schedule(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     if footprint.out_tile_m % (BAND * footprint.team):
         step = BAND * footprint.team << footprint.gated_m
         return f"the {config.schedule} schedule needs a tile M that is a multiple of {step}; it is {config.tile[0]}"
     return None
 
 
-def factor_layout(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def factor_layout(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     if config.mainloop == "wgmma" and problem.element_bytes != 2 and not all(footprint.k_major):
         return f"wgmma reads {problem.dtype} only with K contiguous"
     narrowest = 32 if config.mainloop == "wgmma" else TMA_ALIGNMENT
@@ -51,7 +51,18 @@ def factor_layout(problem: Problem, config: Config, footprint: Footprint) -> str
     return None
 
 
-def cluster(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def patches(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
+    if not isinstance(problem, ImplicitGemm):
+        return None
+    strip = 128 // problem.element_bytes
+    if config.tile[2] != strip:
+        return f"a K tile of a convolution is one strip of {strip} channels, not {config.tile[2]}"
+    if problem.patches == "b" and not config.swap and config.tile[1] % strip:
+        return f"a weight gradient's tile N is whole strips of {strip} channels; it is {config.tile[1]}"
+    return None
+
+
+def cluster(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     if footprint.cluster_size > MAX_CLUSTER or any(side & (side - 1) for side in config.cluster):
         return (
             f"a cluster has power-of-two sides and at most {MAX_CLUSTER} blocks; this is "
@@ -66,9 +77,9 @@ def cluster(problem: Problem, config: Config, footprint: Footprint) -> str | Non
     return None
 
 
-def scheduler(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def scheduler(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     if (config.scheduler == "group") != bool(problem.ragged_axis):
-        return f"{config.scheduler} cannot schedule a {problem.op}"
+        return f"the group scheduler serves grouped products and strided data gradients, and only it; this is {config.scheduler}"
     if config.decomposition == "split_k" and config.splits < 2:
         return "split_k needs at least 2 splits"
     if max(config.fetch_ahead, config.l2_prefetch) > MAX_RING_SLOTS:
@@ -76,7 +87,7 @@ def scheduler(problem: Problem, config: Config, footprint: Footprint) -> str | N
     return None
 
 
-def epilogue_tile(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def epilogue_tile(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     rows, columns = config.epilogue_tile
     if rows != BAND * footprint.team:
         return f"the {config.schedule} schedule stores {BAND * footprint.team} rows at a time, not {rows}"
@@ -85,7 +96,7 @@ def epilogue_tile(problem: Problem, config: Config, footprint: Footprint) -> str
     return None
 
 
-def row_steps(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def row_steps(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     steps = {node.op for node in footprint.tree.nodes} & {"block_max", "topk_softmax"}
     if steps and config.swap:
         return f"{min(steps)} looks along a row, which swap would spread over warps"
@@ -96,7 +107,7 @@ def row_steps(problem: Problem, config: Config, footprint: Footprint) -> str | N
     return None
 
 
-def epilogue_schedule(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def epilogue_schedule(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     if config.epilogue_schedule == "direct":
         return None
     if not any(output.is_matrix for output in footprint.tree.outputs):
@@ -111,7 +122,7 @@ def epilogue_schedule(problem: Problem, config: Config, footprint: Footprint) ->
     return None
 
 
-def unused_axis(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def unused_axis(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     """An axis that changes nothing stays at its default, so that one kernel has one config."""
     if config.scheduler != "stream_k" and config.decomposition != "data_parallel":
         return f"a decomposition needs the stream_k scheduler, not {config.scheduler}"
@@ -126,7 +137,7 @@ def unused_axis(problem: Problem, config: Config, footprint: Footprint) -> str |
     return None
 
 
-def registers(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def registers(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     limit = MAX_REGISTERS if footprint.consumers == 1 else CONSUMER_REGISTERS
     # A step that needs whole rows leaves no smaller tile to turn to, so there the smallest may spill.
     smallest = footprint.consumers * footprint.bands == 1 and footprint.slice_n == footprint.out_tile_n
@@ -141,7 +152,7 @@ def stage_counts(footprint: Footprint) -> range:
     return range(fewest, min(footprint.stages_within(SHARED_BYTES), MAX_RING_SLOTS) + 1)
 
 
-def shared_memory(problem: Problem, config: Config, footprint: Footprint) -> str | None:
+def shared_memory(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     counts = stage_counts(footprint)
     if config.stages < counts.start:
         return f"this config needs at least {counts.start} stages of {footprint.stage_bytes} B, not {config.stages}"
@@ -154,6 +165,6 @@ def shared_memory(problem: Problem, config: Config, footprint: Footprint) -> str
 
 
 RULES = (
-    *(mainloop, tile_shape, schedule, factor_layout, cluster, scheduler),
+    *(mainloop, tile_shape, schedule, factor_layout, patches, cluster, scheduler),
     *(epilogue_tile, row_steps, epilogue_schedule, unused_axis, registers, shared_memory),
 )

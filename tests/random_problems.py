@@ -1,6 +1,9 @@
 """Seeded problems with awkward sizes, one generator for each family of kernels."""
 
-from autotune.problems import Gemm, GroupedGemm
+from contextlib import suppress
+
+from autotune.errors import InputError
+from autotune.problems import Conv, ConvDgrad, ConvWgrad, Gemm, GroupedGemm
 from tests.random_trees import random_epilogue
 
 
@@ -74,4 +77,41 @@ def trees(rng, scale):
     return Gemm(**shape | {"k": 96}, **types, epilogue=random_epilogue(rng, topk=topk), batch=rng.choice((1, 1, 2)))
 
 
-FAMILIES = {each.__name__: each for each in (half, odd, long_k, eight_bit, block_scaled, wide, grouped, presets, trees)}
+def conv_fields(rng, scale=1):
+    """Any geometry, with a taste for what TMA cannot read as it is."""
+    rank = rng.choice((1, 2, 2, 2, 3))
+    groups = rng.choice((1, 1, 1, 1, 2, 6, 24))
+    widths = (1, 3, 8, 20, 64, 72, 128) if groups <= 2 else (1, 2, 4, 16)
+    reach = {1: 300 * scale, 2: 16 * min(scale, 2), 3: 7}[rank]
+
+    def each(*choices):
+        return tuple(rng.choice(choices) for _ in range(rank))
+
+    fields = {"batch": rng.randint(1, 3), "groups": groups, "size": each(*range(1, reach + 1))}
+    fields |= {"in_channels": groups * rng.choice(widths), "out_channels": groups * rng.choice(widths)}
+    fields |= {"filter": each(1, 2, 3, 3, *[5] * (rank < 3)), "stride": each(1, 1, 1, 2, 2, 3, *[9] * (rank < 3))}
+    fields |= {"dilation": each(1, 1, 1, 1, 2, 3), "padding": each(0, 1, 1, 2)}
+    if rng.random() < 0.2:
+        fields["padding_end"] = each(0, 1, 3, *[20] * (rng.random() < 0.3))
+    return fields | {
+        name: rng.choice(("channels_last",) * 3 + ("channels_first",)) for name in ("layout", "filter_layout")
+    }
+
+
+def convolution(rng, scale):
+    kind, dtypes = (
+        rng.choice((Conv, ConvDgrad, ConvWgrad)),
+        ("bf16",) * 6 + ("fp16", "tf32", "fp32", "fp64", "e4m3", "int8"),
+    )
+    epilogues = ["", "", "", "linear_combination", "swiglu", "mxfp8", "acc, max(acc, n), sum(acc)"]
+    epilogues += ["relu(acc + bias[n] + c[m, n]) * s[m]", "acc, sum(acc, m), sum(acc * acc, m), max(acc)"]
+    while True:
+        with suppress(InputError):
+            types = {"dtype": rng.choice(dtypes), "epilogue": rng.choice(epilogues)}
+            return kind(**conv_fields(rng, scale), **types, input_activation=rng.random() < 0.15)
+
+
+FAMILIES = {
+    each.__name__: each
+    for each in (half, odd, long_k, eight_bit, block_scaled, wide, grouped, presets, trees, convolution)
+}

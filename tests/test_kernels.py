@@ -17,8 +17,8 @@ from autotune.workloads import problem_text
 from tests.random_problems import FAMILIES
 
 SPACE = space_for("sm90")
-# Problems, and configs for each. On a GPU that is 520 configs of 16-bit products and 384 of the other families.
-ON_GPU = {"half": (20, 22), "long_k": (4, 20), "trees": (24, 2), "grouped": (24, 4)}
+# Problems, and configs for each. On a GPU that is 520 configs of 16-bit products and 480 of the other families.
+ON_GPU = {"convolution": (48, 2), "half": (20, 22), "long_k": (4, 20), "trees": (24, 2), "grouped": (24, 4)}
 
 
 def drawn(family, problems, configs, scale=1, seed=0):

@@ -59,7 +59,7 @@ WEIGHTS = Weights()
 
 
 def peak_flops_per_us(problem: Problem, device: Device) -> float:
-    per_clock = space_for(device.arch).flops_per_clock(problem)
+    per_clock = space_for(device.arch).flops_per_clock(problem.gemm)
     return per_clock * device.sms * device.clock_mhz * (SUSTAINED_TENSOR_SHARE if per_clock > 256 else 1)
 
 
@@ -72,6 +72,7 @@ def floor_us(problem: Problem, device: Device) -> float:
 
 
 def estimate_us(problem: Problem, config: Config, device: Device, weights: Weights = WEIGHTS) -> float:
+    problem = problem.gemm
     space, footprint = space_for(device.arch), Footprint(problem, config)
     tiling, wave = expected_tiling(footprint), space.resident_clusters(footprint, device)
     split = split_of(config, tiling, wave)

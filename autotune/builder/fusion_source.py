@@ -60,9 +60,9 @@ def _output_type(footprint: Footprint, number: int) -> str:
     if output.block > 1:
         return f"BlockOutput<{dtype}, {position}, {output.block}>"
     if footprint.config.epilogue_schedule == "direct":
-        return f"DirectOutput<{dtype}, {position}, {2 * number}>"
+        return f"DirectOutput<{dtype}, {position}>"
     offset = footprint.epilogue_offsets[0][position]
-    return f"StagedOutput<{dtype}, {position}, {2 * number}, {mapped.index(position) if mapped else 0}, {offset}>"
+    return f"StagedOutput<{dtype}, {position}, {mapped.index(position) if mapped else 0}, {offset}>"
 
 
 def reduced_axes(output: Output, swap: bool) -> tuple[bool, bool]:

@@ -5,6 +5,7 @@ from ctypes import c_double, c_int32, c_int64, c_uint8, c_uint32, c_uint64
 from functools import cache
 from typing import Any, NamedTuple
 
+from autotune.arithmetic import ceil_div
 from autotune.footprint import Footprint
 
 MAX_ARGUMENT_BYTES = 32764
@@ -23,7 +24,17 @@ def struct(name: str, *groups: tuple[str, Any], alignment: int = 1) -> Any:
 
 
 Tensor = struct("Tensor", ("pointer", Pointer), ("stride_m stride_n stride_batch", c_int64), ("value", c_double))
-Fold = struct("Fold", ("strides", c_int64 * 4), ("extents multipliers shifts", c_uint32 * 3))
+Divisor = struct("Divisor", ("value multiplier shift", c_uint32))
+Fold = struct("Fold", ("strides", c_int64 * 4), ("extents", Divisor * 3))
+Geometry = struct(
+    "Geometry",
+    ("outputs taps", Divisor * 3),
+    ("strips", Divisor),
+    ("strides dilations lower", c_int32 * 3),
+    ("strip_count first_tap", c_int32),
+    ("tap_steps", c_int32 * 3),
+    ("group_channels group_rows", c_int32),
+)
 Schedule = struct(
     "Schedule",
     ("offsets counters partial_sums", Pointer),
@@ -40,6 +51,20 @@ RepackParams = struct("RepackParams", ("jobs", Repack * 2))
 ReduceParams = struct(
     "ReduceParams", ("slots results", Pointer), ("stride stride_batch", c_int64), ("slot_count length width", c_uint32)
 )
+Digit = struct("Digit", ("stride packed_stride", c_int64), ("extent", Divisor), ("weight", c_int32))
+RearrangeParams = struct(
+    "RearrangeParams",
+    ("array packed scale bias", Pointer),
+    ("digits", Digit * 12),
+    ("origins", c_int32 * 4),
+    ("limits", c_uint32 * 4),
+    ("pieces", c_uint32),
+)
+
+
+def divisor(value: int) -> Any:
+    shift = 31 + (value - 1).bit_length()
+    return Divisor(value, ceil_div(1 << shift, value), shift)
 
 
 class ParamsShape(NamedTuple):
@@ -53,13 +78,14 @@ class ParamsShape(NamedTuple):
 
 def params_shape(footprint: Footprint) -> ParamsShape:
     problem, tree = footprint.problem, footprint.tree
-    folds = 2 * len(tree.outputs) if problem.out_layout == "strided" else 1
-    shape = ParamsShape(max(len(footprint.mapped_tensors), 1), len(tree.operands) + len(tree.outputs), folds, 1)
+    tensors = len(tree.operands) + len(tree.outputs)
+    folds = 2 * tensors if problem.out_layout == "strided" else 1
+    shape = ParamsShape(max(len(footprint.mapped_tensors), 1), tensors, folds, 1)
     if problem.ragged_axis != "list":
         return shape
     # A list's tensor maps travel as arguments, which needs no copy to the device. Long blocks launch more slowly.
     most = (MAX_ARGUMENT_BYTES - 2 * TENSOR_MAP_ALIGNMENT) // ctypes.sizeof(product_type(shape))
-    return shape._replace(products=min(8, most) if getattr(problem, "groups", 0) <= 8 else most)
+    return shape._replace(products=min(4 if problem.listed <= 4 else 8 if problem.listed <= 8 else most, most))
 
 
 @cache
@@ -71,6 +97,7 @@ def product_type(shape: ParamsShape) -> Any:
         ("tensors", Tensor * shape.tensors),
         ("scales_a scales_b", Tensor),
         ("folds", Fold * shape.folds),
+        ("geometry", Geometry),
         ("m n k a_is_batched b_is_batched", c_int32),
         alignment=TENSOR_MAP_ALIGNMENT,
     )

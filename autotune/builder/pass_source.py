@@ -1,8 +1,12 @@
 """The CUDA source of the small kernels that run before or after a product."""
 
+from collections.abc import Sequence
+from math import gcd
+
 from autotune.builder import params
 from autotune.builder.fusion_source import REDUCERS
 from autotune.builder.product_source import declarations
+from autotune.dtypes import DTYPES
 
 
 def fill_source() -> str:
@@ -12,6 +16,26 @@ def fill_source() -> str:
 def repack_source(element_bytes: int) -> str:
     prelude = declarations({"Element": f"u{8 * element_bytes}"}, {})
     return "\n".join([prelude, '#include "passes/repack.cuh"', params.layout_assertions(params.Repack)])
+
+
+def rearrange_source(
+    dtype: str, affine_dtype: str, inner_extents: Sequence[int], checks: Sequence[int], line: int, unpack: bool
+) -> str:
+    """`checks` has each digit's, the inner digits first. An `affine_dtype` turns the activation on."""
+    types = {"Element": dtype, "Affine": affine_dtype or dtype, "Compute": "fp64" if dtype == "fp64" else "fp32"}
+    counts = {"INNER": len(inner_extents), "OUTER": len(checks) - len(inner_extents)}
+    sizes = {"LINE": line, "PIECE": rearranged_piece(dtype, line), "UNPACK": unpack, "ACTIVATE": bool(affine_dtype)}
+    tables = [
+        f"constexpr int {name}(int digit) {{ return {''.join(f'digit == {i} ? {each} : ' for i, each in enumerate(values))}1; }}"
+        for name, values in (("extent_of", inner_extents), ("check_of", checks))
+    ]
+    assertions = params.layout_assertions(params.Digit, params.RearrangeParams)
+    return "\n".join([declarations(types, counts | sizes), *tables, '#include "passes/rearrange.cuh"', assertions])
+
+
+def rearranged_piece(dtype: str, line: int) -> int:
+    """The elements that one thread moves."""
+    return gcd(line, 16 // DTYPES[dtype].size)
 
 
 def reduce_source(reduce: str, compute_dtype: str, result_dtype: str) -> str:

@@ -5,7 +5,7 @@ from autotune.builder.fusion_source import fusion_source
 from autotune.config import Config
 from autotune.dtypes import DTYPES
 from autotune.footprint import CONSUMER_REGISTERS, PRODUCER_REGISTERS, QUEUE_SLOT_BYTES, Footprint
-from autotune.problems import Problem
+from autotune.problems import ImplicitGemm, Problem
 
 _WGMMA_TYPES = {
     "bf16": "f32.bf16.bf16",
@@ -24,13 +24,20 @@ def product_source(problem: Problem, config: Config) -> str:
     parts = [
         f"schedulers/{config.scheduler}",
         "schedulers/feed",
-        "loaders/tiled_tma",
+        f"loaders/{'im2col' if isinstance(footprint.problem, ImplicitGemm) else 'tiled'}_tma",
         f"mainloops/{config.mainloop}{'_promoted' * footprint.promoted}",
         "epilogues/operands",
         "epilogues/outputs",
         "epilogues/reductions",
     ]
-    structs = params.Tensor, params.Fold, params.Schedule, params.product_type(shape), params.params_type(shape)
+    structs = (
+        params.Tensor,
+        params.Fold,
+        params.Geometry,
+        params.Schedule,
+        params.product_type(shape),
+        params.params_type(shape),
+    )
     return "\n".join(
         [
             prelude(footprint),
@@ -79,12 +86,14 @@ def prelude(footprint: Footprint) -> str:
         "STAGED_EPILOGUE": config.epilogue_schedule != "direct",
         "EPILOGUE_STAGES": config.epilogue_stages,
         "STRIDED_OUT": problem.out_layout == "strided",
-        "ALIGNED_OUT": problem.out_layout == "row" and not problem.is_misaligned("out"),
+        "ALIGNED_OUT": not problem.is_misaligned("out"),
         "APPROXIMATE": problem.compute_dtype == "fp32" and all(dtype.size <= 2 for dtype in results),
         "PIPELINE_BYTES": layout["EPILOGUE"],
         "EPILOGUE_BYTES": footprint.epilogue_offsets[1],
         "OPERAND_BARRIER_COUNT": footprint.operand_barriers,
     }
+    if isinstance(problem, ImplicitGemm):
+        constants |= {"CONV_RANK": problem.rank, "PATCHES_ARE_A": (problem.patches == "a") != config.swap}
     types = {"Factor": problem.dtype, "Sum": problem.sum_dtype, "Compute": problem.compute_dtype}
     return declarations(types, constants)
 

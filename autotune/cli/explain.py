@@ -90,7 +90,9 @@ def _facts(problem: "Problem", config: "Config", device: "Device") -> dict[str, 
         "resident_clusters": wave,
         "stream_k": split._asdict() if split.units else {},
         "repacked": [
-            name for name, wanted in zip("ab", repacked_factors(problem, config.transpose_pass), strict=True) if wanted
+            name
+            for name, wanted in zip("ab", repacked_factors(problem.gemm, config.transpose_pass), strict=True)
+            if wanted
         ],
         "epilogue": tree.text,
         "operands": [

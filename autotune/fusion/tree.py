@@ -55,6 +55,11 @@ class Tree(NamedTuple):
     outputs: tuple[Output, ...]
 
     @property
+    def full_tensors(self) -> list[bool]:
+        """Which of the operands, and then of the outputs, are [m, n]."""
+        return [operand.index == "mn" for operand in self.operands] + [output.is_matrix for output in self.outputs]
+
+    @property
     def gated(self) -> bool:
         return any(node.op in ("gate", "up") for node in self.nodes)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autotune.arithmetic import ceil_div
-from autotune.dtypes import dtype_name
+from autotune.dtypes import FACTOR_DTYPES, dtype_name
 from autotune.errors import InputError
 from autotune.fusion.tree import Operand, Output, Tree
 from autotune.problems import TMA_ALIGNMENT, Problem
@@ -26,6 +26,14 @@ class Extents(NamedTuple):
     m: int
     n: int
     groups: int | None = None  # with ragged rows, where the outputs have no axis for them
+
+
+def factor_views(arguments: Arguments, names: Sequence[str] = "ab") -> tuple[View, View]:
+    a, b = (arguments.array(slot, name) for slot, name in zip(arguments.inputs, names, strict=False))
+    if a.dtype != b.dtype or a.dtype not in FACTOR_DTYPES:
+        types = f"{names[0]} is {a.dtype} and {names[1]} is {b.dtype}"
+        raise InputError(f"{types}; both must be the same one of {', '.join(FACTOR_DTYPES)}")
+    return a, b
 
 
 def type_fields(arguments: Arguments, options: Options, tree: Tree, factor_dtype: str) -> dict[str, object]:
@@ -125,14 +133,27 @@ def with_unit_axes_packed(matrix: Matrix, rows: int, columns: int) -> Matrix:
 
 def out_class(tree: Tree, products: Sequence[Product], views: Sequence[View | None]) -> tuple[str, bool]:
     """The problem's out_layout, and whether "out" is misaligned."""
-    kinds = [*(operand.index == "mn" for operand in tree.operands), *(output.is_matrix for output in tree.outputs)]
     strided = misaligned = False
     for product in products:
-        for position, matrix in enumerate(product.tensors):
-            if kinds[position]:
-                view = views[matrix.slot] if matrix.slot < len(views) else None
-                strided |= position >= len(tree.operands) and (matrix.folds is not None or matrix.stride_n != 1)
-                # A TMA store is clipped only to whole 16-byte units.
-                whole_units = product.n * matrix.element_bytes % TMA_ALIGNMENT == 0
-                misaligned |= not (whole_units and matrix.tma_addressable(view.pointer if view else 0, product.n))
-    return "strided" if strided else "row", misaligned or strided
+        for position, (matrix, is_full) in enumerate(zip(product.tensors, tree.full_tensors, strict=True)):
+            strided |= matrix.folds is not None or (is_full and position >= len(tree.operands) and matrix.stride_n != 1)
+            if is_full:
+                view = views[matrix.slot] if 0 <= matrix.slot < len(views) else None
+                misaligned |= not _comes_in_units(matrix, view.pointer if view else 0, product.n)
+    return "strided" if strided else "row", misaligned
+
+
+def _comes_in_units(matrix: Matrix, pointer: int, columns: int) -> bool:
+    """Whether its rows are aligned runs of 16 bytes. A TMA store is clipped only to whole ones."""
+    rows, (*slower, (run, _)) = (matrix.folds[0], matrix.folds[1] or [(1, 0)]) if matrix.folds else ((), [(columns, 0)])
+    steps = [run, *(stride for _, stride in (*rows, *slower))]
+    return matrix.tma_addressable(pointer, run) and all(
+        step * matrix.element_bytes % TMA_ALIGNMENT == 0 for step in steps
+    )
+
+
+def with_unit_axes_settled(product: Product, tree: Tree) -> Product:
+    tensors = zip(product.tensors, tree.full_tensors, strict=True)
+    return product._replace(
+        tensors=tuple(with_unit_axes_packed(each, product.m, product.n) if full else each for each, full in tensors)
+    )

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotune.arithmetic import ceil_div
-from autotune.dtypes import FACTOR_DTYPES
 from autotune.errors import InputError
 from autotune.fusion import parse
 from autotune.fusion.tree import Tree
@@ -13,6 +12,7 @@ from autotune.problems import SCALE_BLOCK, Gemm, GroupedGemm
 from autotune.runtime.describe_epilogue import (
     Extents,
     Strided,
+    factor_views,
     operand_strides,
     out_class,
     output_strides,
@@ -20,6 +20,7 @@ from autotune.runtime.describe_epilogue import (
     result_shape,
     type_fields,
     with_unit_axes_packed,
+    with_unit_axes_settled,
 )
 from autotune.runtime.description import Arguments, Description, Matrix, Options, Product, merged
 from autotune.runtime.operands import View
@@ -27,7 +28,7 @@ from autotune.runtime.operands import View
 
 def describe_matmul(arguments: Arguments, options: Options) -> Description:
     """The inputs are a and b, then perhaps their block scales. Shapes follow numpy.matmul."""
-    a, b = _factors(arguments)
+    a, b = factor_views(arguments)
     if not (a.shape and b.shape):
         raise InputError(f"a and b need at least one axis; their shapes are {a.shape} and {b.shape}")
     dropped = ("m" if len(a.shape) == 1 else "") + ("n" if len(b.shape) == 1 else "")
@@ -45,7 +46,7 @@ def describe_matmul(arguments: Arguments, options: Options) -> Description:
 
 def describe_grouped(arguments: Arguments, options: Options) -> Description:
     """The inputs are a, b and the offsets, then perhaps the block scales."""
-    (a, b), offsets = _factors(arguments), arguments.array(arguments.inputs[2], "offsets")
+    (a, b), offsets = factor_views(arguments), arguments.array(arguments.inputs[2], "offsets")
     if offsets.dtype != "int32" or len(offsets.shape) != 1 or (offsets.shape[0] > 1 and offsets.strides != (1,)):
         raise InputError(f"offsets must be a contiguous int32 vector, not {offsets.dtype} of shape {offsets.shape}")
     groups, ragged = offsets.shape[0], {(2, 3): "m", (2, 2): "k"}.get((len(a.shape), len(b.shape)))
@@ -76,7 +77,7 @@ def describe_list(arguments: Arguments, options: Options) -> Description:
             {name: slot + group for name, slot in arguments.operands.items()},
             arguments.outs[group * outputs : (group + 1) * outputs],
         )
-        a, b = _factors(own)
+        a, b = factor_views(own)
         if (len(a.shape), len(b.shape)) != (2, 2):
             raise InputError(f"problem {group} must be two matrices, not shapes {a.shape} and {b.shape}")
         calls.append(call := _Call(own, options, a, b, Extents((), a.shape[0], b.shape[1]), ()))
@@ -89,13 +90,6 @@ def describe_list(arguments: Arguments, options: Options) -> Description:
     return Description(
         GroupedGemm(m=m, n=n << tree.gated, k=k, groups=groups, ragged="list", **fields), products, results
     )
-
-
-def _factors(arguments: Arguments) -> tuple[View, View]:
-    a, b = arguments.array(arguments.inputs[0], "a"), arguments.array(arguments.inputs[1], "b")
-    if a.dtype != b.dtype or a.dtype not in FACTOR_DTYPES:
-        raise InputError(f"a is {a.dtype} and b is {b.dtype}; both must be the same one of {', '.join(FACTOR_DTYPES)}")
-    return a, b
 
 
 class _Call:
@@ -207,13 +201,9 @@ class _Call:
             )
             matrices.append(matrix._replace(offset=offset * matrix.element_bytes) if offset else matrix)
         (a, b), scales, tensors = matrices[:2], matrices[2 : 2 + self.scale_count], matrices[2 + self.scale_count :]
-        kinds = [*(each.index == "mn" for each in self.tree.operands), *(each.is_matrix for each in self.tree.outputs)]
         n = self.extents.n
-        tensors = [
-            with_unit_axes_packed(each, m, n) if full else each for each, full in zip(tensors, kinds, strict=True)
-        ]
         a, b = with_unit_axes_packed(a, m, self.k), with_unit_axes_packed(b, n << self.tree.gated, self.k)
-        return Product(m, n, self.k, batch, a, b, tuple(tensors), tuple(scales))
+        return with_unit_axes_settled(Product(m, n, self.k, batch, a, b, tuple(tensors), tuple(scales)), self.tree)
 
     def fields(self, products: Sequence[Product]) -> dict[str, Any]:
         views, first = self.arguments.views, products[0]

@@ -4,12 +4,16 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
+from autotune.arithmetic import round_up
 from autotune.dtypes import DTYPES
 from autotune.errors import InputError
 from autotune.problems import TMA_ALIGNMENT, Problem
+from autotune.problems.correlation import Axis
 from autotune.runtime.operands import View
 
 WORKSPACE = -1  # its address follows the arguments'
+WORKSPACE_ALIGNMENT = 256
+CHANNEL_CHECK, NO_CHECK = 3, 4  # the checks before them are the spatial axes'
 HOST_NUMBER = "number"
 MAX_FOLDED_AXES = 4
 Axes = tuple[tuple[int, int], ...]  # (extent, stride), the slowest first
@@ -68,6 +72,80 @@ class Matrix(NamedTuple):
         )
 
 
+class Lines(NamedTuple):
+    """A stack of matrices whose n is the contiguous axis, or is to be made so."""
+
+    matrix: Matrix
+    outer: int
+    inner: int
+    batches: int
+
+
+class Workspace:
+    def __init__(self, size: int = 0) -> None:
+        self.size = size
+
+    def reserve(self, count: int, dtype: str = "int8") -> Matrix:
+        start, self.size = self.size, self.size + round_up(max(count, 1) * DTYPES[dtype].size, WORKSPACE_ALIGNMENT)
+        return Matrix(WORKSPACE, dtype, offset=start)
+
+
+class Image(NamedTuple):
+    start: Matrix
+    extents: Sequence[int]  # the channels, the spatial axes from the fastest, and the batch
+    strides: Sequence[int]  # of all but the channels
+
+
+class Patches(NamedTuple):
+    """A convolution's factors; see Geometry in kernels/params.cuh. Here the spatial axes come slowest first."""
+
+    image: Image
+    axes: Sequence[Axis]
+    strips: int
+    other: Lines  # the filter, or the output's gradient
+    group_channels: int = 0
+    group_rows: int = 0
+    first_tap: int = 0
+    tap_steps: Sequence[int] = ()
+
+
+class Digit(NamedTuple):
+    extent: int
+    stride: int
+    check: int = NO_CHECK
+    weight: int = 0
+    packed_stride: int = 0
+
+
+class Rearrangement(NamedTuple):
+    """See kernels/passes/rearrange.cuh. A check that is not listed holds only at 0."""
+
+    array: Matrix
+    packed: Matrix
+    inner: Sequence[Digit]
+    outer: Sequence[Digit]
+    line: int
+    checks: Mapping[int, tuple[int, int]]  # (origin, limit)
+    unpack: bool = False
+    activation: Sequence[Matrix] = ()
+
+
+class Transposition(NamedTuple):
+    source: Lines
+    copy: Matrix
+
+
+class Reduction(NamedTuple):
+    """Combines the lines of each matrix. `results` steps along them by its stride_n."""
+
+    operation: str
+    slots: Lines
+    results: Matrix
+
+
+Pass = Rearrangement | Transposition | Reduction
+
+
 class Product(NamedTuple):
     m: int
     n: int  # the output's columns
@@ -77,6 +155,7 @@ class Product(NamedTuple):
     b: Matrix
     tensors: tuple[Matrix, ...]  # the epilogue's operands, then its outputs
     scales: tuple[Matrix, ...] = ()
+    patches: Patches | None = None
 
 
 class Description(NamedTuple):
@@ -84,6 +163,9 @@ class Description(NamedTuple):
     products: Sequence[Product]  # a list's problems, or the batch axes that do not merge into one
     results: Sequence[View]  # the outputs to allocate, which then follow the arguments; none if they were given
     offsets: int | None = None  # slot
+    workspace_bytes: int = 0
+    before: Sequence[Pass] = ()
+    after: Sequence[Pass] = ()
 
 
 def merged(axes: Sequence[tuple[int, Sequence[int]]]) -> list[tuple[int, Sequence[int]]]:

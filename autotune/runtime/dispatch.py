@@ -105,8 +105,8 @@ class Call:
                 outs.append(result := allocate())
                 values.append(library.pointer(result))
         stream = library.stream(self.device)
-        if plan.workspace_bytes:
-            with library.workspace(plan.workspace_bytes, self.device, stream) as workspace:
+        if plan.workspace.size:
+            with library.workspace(plan.workspace.size, self.device, stream) as workspace:
                 values.append(workspace)
                 plan.run(values, stream)
         else:

@@ -133,7 +133,7 @@ def launch_config(blocks: int, threads: int, shared_bytes: int, cluster: int, de
     return config
 
 
-def encode_tensor_map(
+def encode_tiled_map(
     address: int,
     element_type: str,
     extents: Sequence[int],
@@ -141,17 +141,44 @@ def encode_tensor_map(
     box: Sequence[int],
     swizzle: int,
 ) -> Any:
-    """Writes a tiled map at a 64-byte aligned host address, and returns the handle by which its base is replaced."""
+    """Writes a map at a 64-byte aligned host address, and returns the handle by which its base is replaced."""
+    cuda = api()
+    shape = [cuda.cuuint32_t(side) for side in box], [cuda.cuuint32_t(1)] * len(extents)
+    return _encode(cuda.cuTensorMapEncodeTiled, address, element_type, extents, stride_bytes, shape, swizzle)
+
+
+def encode_im2col_map(
+    address: int,
+    element_type: str,
+    extents: Sequence[int],
+    stride_bytes: Sequence[int],
+    axes: Sequence[tuple[int, int, int]],
+    box: tuple[int, int],
+) -> Any:
+    """`axes` has each spatial axis's lower corner, upper corner and stride; `box` is (channels, pixels)."""
+    cuda, (lower, upper, strides) = api(), zip(*axes, strict=True)
+    shape = list(lower), list(upper), *box, [cuda.cuuint32_t(stride) for stride in (1, *strides, 1)]
+    return _encode(cuda.cuTensorMapEncodeIm2col, address, element_type, extents, stride_bytes, shape, 128)
+
+
+def _encode(
+    encode: Any,
+    address: int,
+    element_type: str,
+    extents: Sequence[int],
+    stride_bytes: Sequence[int],
+    shape: Sequence[Any],
+    swizzle: int,
+) -> Any:
     cuda = api()
     encoded = checked(
-        cuda.cuTensorMapEncodeTiled(
+        encode(
             getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element_type}"),
             len(extents),
             _PLACEHOLDER_ADDRESS,
             [cuda.cuuint64_t(extent) for extent in extents],
             [cuda.cuuint64_t(stride) for stride in stride_bytes],
-            [cuda.cuuint32_t(side) for side in box],
-            [cuda.cuuint32_t(1)] * len(extents),
+            *shape,
             cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cuda.CUtensorMapSwizzle, "CU_TENSOR_MAP_SWIZZLE_" + (f"{swizzle}B" if swizzle > 16 else "NONE")),
             cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,

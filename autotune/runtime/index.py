@@ -10,6 +10,8 @@ from functools import cache, cached_property
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from autotune.config import axis_text
 from autotune.problems import Problem
 from autotune.runtime.table import Entry, Table
@@ -69,6 +71,8 @@ class LoadedTable:
     def _families(self) -> dict[tuple[str, Key], _Family]:
         families: dict[tuple[str, Key], _Family] = defaultdict(_Family)
         for entry in reversed(self.table.entries):
+            if entry.problem.key is not entry.problem:
+                entry = replace(entry, problem=entry.problem.key)
             keys = _keys(type(entry.problem))
             family = families[entry.device.arch, keys.family(entry.problem)]
             family.by_sizes.setdefault(keys.sizes(entry.problem), []).append(entry)

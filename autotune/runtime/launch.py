@@ -5,12 +5,9 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from autotune.arithmetic import round_up
 from autotune.builder.params import TENSOR_MAP_ALIGNMENT
 from autotune.runtime import driver
-from autotune.runtime.description import HOST_NUMBER, WORKSPACE, Matrix
-
-WORKSPACE_ALIGNMENT = 256
+from autotune.runtime.description import HOST_NUMBER, Matrix, Workspace
 
 
 class Launch:
@@ -48,8 +45,8 @@ class Launch:
 class Plan:
     """The launches of one call. The driver copies an argument block at launch, so one serves every call and graph."""
 
-    def __init__(self, gpu: driver.Gpu) -> None:
-        self.gpu, self.launches, self.workspace_bytes = gpu, list[Launch](), 0
+    def __init__(self, gpu: driver.Gpu, workspace: Workspace) -> None:
+        self.gpu, self.launches, self.workspace = gpu, list[Launch](), workspace
         self._context, self._stream, self._lock = int(gpu.context), 0, threading.Lock()
         cuda = gpu.cuda
         self._current_context, self._replace, self._launch = (
@@ -57,13 +54,6 @@ class Plan:
             cuda.cuTensorMapReplaceAddress,
             cuda.cuLaunchKernelEx,
         )
-
-    def reserve(self, size: int, dtype: str = "int8") -> Matrix:
-        start, self.workspace_bytes = (
-            self.workspace_bytes,
-            self.workspace_bytes + round_up(max(size, 1), WORKSPACE_ALIGNMENT),
-        )
-        return Matrix(WORKSPACE, dtype, offset=start)
 
     def run(self, values: Sequence[Any], stream: int) -> None:
         """`values` holds each argument's address or number, then the workspace's address if there is one."""

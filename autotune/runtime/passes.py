@@ -1,14 +1,15 @@
-"""Plans the small kernels around a product: filling, repacking and reducing."""
+"""Plans the small kernels around a product: filling, repacking, rearranging and reducing."""
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from math import prod
 
 from autotune.arithmetic import ceil_div, round_up
 from autotune.builder import compiler, params, pass_source
 from autotune.dtypes import DTYPES
+from autotune.errors import InputError
 from autotune.runtime import driver
-from autotune.runtime.description import Matrix
+from autotune.runtime.description import NO_CHECK, Lines, Matrix, Pass, Rearrangement, Reduction, Transposition
 from autotune.runtime.launch import Launch, Plan
 from autotune.search_spaces import space_for
 
@@ -16,15 +17,6 @@ from autotune.search_spaces import space_for
 THREADS, REDUCE_THREADS = 256, 1024
 REALIGN_BLOCK_BYTES, SQUARE = THREADS * 4 * 16, 64
 LINE_ALIGNMENT = 128  # bytes; then no box of a repacked factor straddles cache lines
-
-
-class Lines(NamedTuple):
-    """A stack of matrices whose n is to be the contiguous axis."""
-
-    matrix: Matrix
-    outer: int
-    inner: int
-    batches: int
 
 
 class Passes:
@@ -43,34 +35,74 @@ class Passes:
     def filled(self, count: int, dtype: str, value: float = 0) -> Matrix:
         """A workspace of `count` elements, each reset to `value` on every call."""
         size = DTYPES[dtype].size
-        matrix, launch = self.plan.reserve(round_up(count * size, 8), dtype), Launch(params.FillParams)
+        matrix, launch = self.plan.workspace.reserve(count + 1, dtype), Launch(params.FillParams)
         launch.point(launch.params, "words", matrix)
         launch.params.count = ceil_div(count * size, 8)
         launch.params.value = int.from_bytes(struct.pack("d" if size == 8 else "f", value) * (8 // size), "little")
         self.add(launch, pass_source.fill_source(), "fill", ceil_div(launch.params.count, THREADS), THREADS)
         return matrix
 
+    def run(self, step: Pass) -> None:
+        if isinstance(step, Transposition):
+            self._repack([step])
+        elif isinstance(step, Reduction):
+            self._reduce(*step)
+        else:
+            self._rearrange(step)
+
     def repacked(self, sources: Sequence[Lines]) -> list[Matrix]:
-        """Aligned copies of one or two factors, made in one launch."""
-        launch, copies, size = Launch(params.RepackParams), [], sources[0].matrix.element_bytes
-        for job, (matrix, outer, inner, batches) in zip(launch.params.jobs, sources, strict=False):
-            batches = batches if matrix.stride_batch else 1
+        """Aligned copies of up to two factors, made in one launch."""
+        jobs = []
+        for matrix, outer, inner, batches in sources:
+            size, batches = matrix.element_bytes, batches if matrix.stride_batch else 1
             pitch = round_up(inner, (LINE_ALIGNMENT if inner * size > 4 * LINE_ALIGNMENT else 16) // size)
-            copy = self.plan.reserve(batches * outer * pitch * size, matrix.dtype)
-            copies.append(copy._replace(stride_m=pitch, stride_n=1, stride_batch=outer * pitch * (batches > 1)))
+            copy = self.plan.workspace.reserve(batches * outer * pitch, matrix.dtype)
+            copy = copy._replace(stride_m=pitch, stride_n=1, stride_batch=outer * pitch * (batches > 1))
+            jobs.append(Transposition(Lines(matrix, outer, inner, batches), copy))
+        if jobs:
+            self._repack(jobs)
+        return [job.copy for job in jobs]
+
+    def _repack(self, jobs: Sequence[Transposition]) -> None:
+        launch, size = Launch(params.RepackParams), jobs[0].copy.element_bytes
+        for job, ((matrix, outer, inner, batches), copy) in zip(launch.params.jobs, jobs, strict=False):
             launch.point(job, "from", matrix)
             launch.point(job, "to", copy)
             job.stride_inner, job.stride_outer, job.stride_batch = matrix.stride_n, matrix.stride_m, matrix.stride_batch
-            job.inner, job.outer, job.pitch = inner, outer, pitch
+            job.inner, job.outer, job.pitch = inner, outer, copy.stride_m
             squares = ceil_div(inner, SQUARE) * ceil_div(outer, SQUARE)
-            job.batch_blocks = ceil_div(outer * pitch * size, REALIGN_BLOCK_BYTES) if matrix.stride_n == 1 else squares
+            job.batch_blocks = (
+                ceil_div(outer * job.pitch * size, REALIGN_BLOCK_BYTES) if matrix.stride_n == 1 else squares
+            )
             job.blocks = batches * job.batch_blocks
         blocks, shared_bytes = sum(job.blocks for job in launch.params.jobs), SQUARE * (SQUARE * size + max(size, 4))
         self.add(launch, pass_source.repack_source(size), "repack", blocks, THREADS, shared_bytes)
-        return copies
 
-    def reduce(self, operation: str, slots: Lines, results: Matrix) -> None:
-        """Combines the lines of each matrix. `results` steps along them by its stride_n."""
+    def _rearrange(self, step: Rearrangement) -> None:
+        launch, dtype = Launch(params.RearrangeParams), step.array.dtype
+        block = launch.params
+        for field, matrix in zip(
+            ("array", "packed", "scale", "bias"), (step.array, step.packed, *step.activation), strict=False
+        ):
+            launch.point(block, field, matrix)
+        inner, outer = ([digit for digit in digits if digit.extent != 1] for digits in (step.inner, step.outer))
+        for i, digit in enumerate(inner + outer):
+            block.digits[i] = params.Digit(
+                digit.stride, digit.packed_stride, params.divisor(digit.extent), digit.weight
+            )
+        for check in range(NO_CHECK):
+            block.origins[check], block.limits[check] = step.checks.get(check, (0, 1))
+        pieces = prod(digit.extent for digit in outer) * step.line // pass_source.rearranged_piece(dtype, step.line)
+        if pieces >= 2**31:
+            raise InputError(
+                f"an array that must be rearranged can have at most {2**31} runs of 16 bytes, not {pieces}"
+            )
+        block.pieces, affine_dtype = pieces, step.activation[0].dtype if step.activation else ""
+        extents, checks = [digit.extent for digit in inner], [digit.check for digit in inner + outer]
+        source = pass_source.rearrange_source(dtype, affine_dtype, extents, checks, step.line, step.unpack)
+        self.add(launch, source, "rearrange", ceil_div(pieces, THREADS), THREADS)
+
+    def _reduce(self, operation: str, slots: Lines, results: Matrix) -> None:
         launch = Launch(params.ReduceParams)
         block = launch.params
         launch.point(block, "slots", slots.matrix)

@@ -1,6 +1,5 @@
 """A description and a config -> the launches that compute it."""
 
-import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,13 +9,22 @@ from autotune.builder import compiler, params
 from autotune.builder.fusion_source import reduced_axes
 from autotune.builder.product_source import product_source
 from autotune.config import Config
-from autotune.dtypes import DTYPES
-from autotune.footprint import BAND, Footprint, repacked_factors, strip_bytes
+from autotune.footprint import BAND, Footprint
 from autotune.fusion.tree import Output
 from autotune.runtime import driver
-from autotune.runtime.description import MAX_FOLDED_AXES, Axes, Description, Matrix, Product
+from autotune.runtime.description import (
+    MAX_FOLDED_AXES,
+    Axes,
+    Description,
+    Lines,
+    Matrix,
+    Product,
+    Reduction,
+    Workspace,
+)
+from autotune.runtime.factor_maps import set_factors, set_map
 from autotune.runtime.launch import Launch, Plan
-from autotune.runtime.passes import Lines, Passes
+from autotune.runtime.passes import Passes
 from autotune.search_spaces import space_for
 from autotune.tiling import Split, split_of, tile_counts
 
@@ -35,8 +43,12 @@ def plan_for(
     with gpu.current():
         planner = _Planner(description, config, gpu, reserved_sms, binary)
         capacity = planner.shape.products
+        for step in description.before:
+            planner.passes.run(step)
         for first in range(0, len(description.products), capacity):
             planner.add(description.products[first : first + capacity])
+        for step in description.after:
+            planner.passes.run(step)
     return planner.plan
 
 
@@ -44,10 +56,10 @@ class _Planner:
     def __init__(
         self, description: Description, config: Config, gpu: driver.Gpu, reserved_sms: int, binary: compiler.Binary
     ) -> None:
-        self.description, self.problem, self.config = description, description.problem, config
+        self.description, self.problem, self.config = description, description.problem.gemm, config
         self.footprint = footprint = Footprint(self.problem, config)
         self.shape = params.params_shape(footprint)
-        self.plan = Plan(gpu)
+        self.plan = Plan(gpu, Workspace(description.workspace_bytes))
         self.passes = Passes(self.plan, config.dependent_launch)
         self.function = gpu.function(binary, "product", footprint.shared_bytes)
         self.wave = gpu.resident_clusters(
@@ -66,10 +78,10 @@ class _Planner:
             for position, output in enumerate(self.problem.tree.outputs, len(self.problem.tree.operands)):
                 if output.reduce:
                     tensors[position], slots, results = self._reduction(output, product, tensors[position])
-                    reductions.append((output.reduce, slots, results))
+                    reductions.append(Reduction(output.reduce, slots, results))
             block.m, block.n, block.k = product.m, product.n, product.k
             if product.m and product.n:
-                self._set_factors(launch, block, product)
+                set_factors(launch, block, product, self.footprint, self.passes)
                 self._set_tensors(launch, block, product, tensors)
         if clusters := self._set_schedule(launch, products):
             footprint, size = self.footprint, self.footprint.cluster_size
@@ -79,43 +91,7 @@ class _Planner:
             )
             self.plan.launches.append(launch)
         for reduction in reductions:
-            self.passes.reduce(*reduction)
-
-    def _set_factors(self, launch: Launch, block: Any, product: Product) -> None:
-        footprint, config, ragged_k = self.footprint, self.config, self.problem.ragged_axis == "k"
-        rows = product.m << footprint.gated_m, product.n << footprint.gated_n
-        repacked = repacked_factors(self.problem, config.transpose_pass)[:: -1 if config.swap else 1]
-        factors = [
-            Lines(matrix, count, product.k, product.batch)
-            if k_major
-            else Lines(matrix.transposed, product.k, count, product.batch)
-            for matrix, count, k_major in zip((product.a, product.b), rows, footprint.k_major, strict=True)
-        ]
-        if not (product.k and product.batch):  # only what lies outside the map is read, but it needs an address
-            factors = [Lines(self.plan.reserve(16, product.a.dtype)._replace(stride_m=16), 1, 1, 1)] * 2
-        elif any(repacked):
-            copies = iter(
-                self.passes.repacked([lines for lines, wanted in zip(factors, repacked, strict=True) if wanted])
-            )
-            factors = [
-                lines._replace(matrix=next(copies)) if wanted else lines
-                for lines, wanted in zip(factors, repacked, strict=True)
-            ]
-        block.a_is_batched, block.b_is_batched = (lines.matrix.stride_batch != 0 for lines in factors)
-        segments, size = (footprint.segment_m, footprint.segment_n), self.problem.element_bytes
-        for side, (tensor_map, lines) in enumerate(zip((block.map_a, block.map_b), factors, strict=True)):
-            sharers = config.cluster[1 - side]
-            inner, outer = (
-                (config.tile[2], segments[side]) if footprint.k_major[side] else (segments[side], config.tile[2])
-            )
-            if ragged_k:
-                lines = Lines(
-                    lines.matrix._replace(stride_batch=lines.matrix.stride_m), lines.outer, lines.inner, lines.outer
-                )
-            rounded = config.mainloop == "wgmma" and size == 4  # wgmma would truncate to tf32; TMA rounds
-            _set_map(launch, tensor_map, lines, inner, outer // sharers, "TFLOAT32" if rounded else f"UINT{8 * size}")
-        for tensor, scales in zip((block.scales_a, block.scales_b), product.scales, strict=False):
-            launch.set_tensor(tensor, scales)
+            self.passes.run(reduction)
 
     def _set_tensors(self, launch: Launch, block: Any, product: Product, tensors: Sequence[Matrix]) -> None:
         for tensor, matrix in zip(block.tensors, tensors, strict=True):
@@ -125,9 +101,9 @@ class _Planner:
             lines, inner, outer = Lines(matrix, product.m, product.n, product.batch), chunk_n, BAND
             if self.config.swap:
                 lines, inner, outer = Lines(matrix.transposed, product.n, product.m, product.batch), BAND, chunk_n
-            _set_map(launch, tensor_map, lines, inner, outer, f"UINT{8 * matrix.element_bytes}")
+            set_map(launch, tensor_map, lines, inner, outer)
         if self.problem.out_layout == "strided":
-            for number, matrix in enumerate(tensors[len(self.problem.tree.operands) :]):
+            for number, matrix in enumerate(tensors):
                 for axis, axes in enumerate(
                     matrix.folds or (((product.m, matrix.stride_m),), ((product.n, matrix.stride_n),))
                 ):
@@ -144,7 +120,7 @@ class _Planner:
         if ragged and "m" in output.over:  # groups leave some slots unwritten
             slots = self.passes.filled(rows * columns, dtype, 0 if output.reduce == "sum" else -math.inf)
         else:
-            slots = self.plan.reserve(batches * rows * columns * DTYPES[dtype].size, dtype)
+            slots = self.plan.workspace.reserve(batches * rows * columns, dtype)
         slots = slots._replace(stride_m=columns, stride_n=1, stride_batch=rows * columns * (batches > 1))
         if not over_m:
             return slots._replace(stride_m=1, stride_n=rows), Lines(slots, columns, rows, batches), result.transposed
@@ -175,7 +151,9 @@ class _Planner:
                 schedule, "counters", self.passes.filled(split.tiles * footprint.multicast * footprint.team, "int32")
             )
             slot_bytes = footprint.multicast * footprint.partial_sum_bytes
-            launch.point(schedule, "partial_sums", self.plan.reserve((split.units + split.tiles) * slot_bytes))
+            launch.point(
+                schedule, "partial_sums", self.plan.workspace.reserve((split.units + split.tiles) * slot_bytes)
+            )
         return min(units - split.tiles + split.units, self.wave)
 
 
@@ -186,23 +164,9 @@ def _swapped(product: Product) -> Product:
     )
 
 
-def _set_map(launch: Launch, tensor_map: Any, lines: Lines, inner: int, outer: int, element_type: str) -> None:
-    """For boxes that fill `outer` lines of `inner` elements, strip by strip."""
-    matrix, size = lines.matrix, lines.matrix.element_bytes
-    extents = lines.inner, lines.outer, max(lines.batches, 1) if matrix.stride_batch else 1
-    strides = matrix.stride_m * size, (matrix.stride_batch or matrix.stride_m) * size
-    strip = strip_bytes(inner * size)
-    handle = driver.encode_tensor_map(
-        ctypes.addressof(tensor_map), element_type, extents, strides, (strip // size, outer, 1), strip
-    )
-    launch.maps.append((handle, matrix.slot, matrix.offset))
-
-
 def _set_fold(fold: Any, axes: Axes) -> None:
     """The slowest axis takes what is left of the index, so it comes last, and spare axes have length 1."""
     *faster, (_, slowest) = axes[::-1] or [(1, 0)]
     fold.strides[MAX_FOLDED_AXES - 1] = slowest
     for axis, (extent, stride) in enumerate([*faster, *[(1, 0)] * (MAX_FOLDED_AXES - 1 - len(faster))]):
-        shift = 31 + (extent - 1).bit_length()
-        fold.strides[axis], fold.extents[axis] = stride, extent
-        fold.multipliers[axis], fold.shifts[axis] = ceil_div(1 << shift, extent), shift
+        fold.strides[axis], fold.extents[axis] = stride, params.divisor(extent)

@@ -5,20 +5,35 @@ from collections.abc import Callable
 from typing import Any
 
 from autotune.errors import InputError
-from autotune.runtime import calls
+from autotune.problems import Conv, ConvDgrad, ConvWgrad
+from autotune.runtime import calls, conv_calls
+from autotune.runtime.describe_conv import NAMES
 from autotune.runtime.describe_matmul import describe_matmul
 from autotune.runtime.dispatch import Call, call_for
 from autotune.runtime.requests import Request, grouped_request, request
 
+_DIRECTIONS: dict[object, type[Conv]] = {
+    conv_calls.conv: Conv,
+    conv_calls.conv_dgrad: ConvDgrad,
+    conv_calls.conv_wgrad: ConvWgrad,
+}
+
 
 def request_of(operation: Callable[..., Any], *args: Any, **keywords: Any) -> Request:
     """What `operation(*args, **keywords)` would dispatch."""
-    if operation not in (calls.matmul, calls.grouped_matmul):
-        raise InputError(f"the operation must be autotune.matmul or autotune.grouped_matmul, not {operation!r}")
+    if operation not in (calls.matmul, calls.grouped_matmul, *_DIRECTIONS):
+        raise InputError(f"the operation must be one of autotune's products or convolutions, not {operation!r}")
     bound = inspect.signature(operation).bind(*args, **keywords)
     bound.apply_defaults()
     given = bound.arguments
     options = given["out_dtype"], given["epilogue"], given["precision"], given["deterministic"]
+    if kind := _DIRECTIONS.get(operation):
+        shape, inputs = given.get("x_shape", given.get("w_shape", ())), tuple(given[name] for name in NAMES[kind])
+        geometry = given["stride"], given["padding"], given["dilation"], given["groups"]
+        activation = given.get("input_scale"), given.get("input_bias")
+        return conv_calls.conv_request(
+            kind, shape, inputs, geometry, activation, options, given["operands"], given["out"]
+        )
     rest = given["block_scales"], given["operands"], given["out"]
     if operation is calls.grouped_matmul:
         return grouped_request(given["a"], given["b"], given["offsets"], options, *rest)

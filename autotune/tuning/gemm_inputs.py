@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy
 
 from autotune.arithmetic import ceil_div
-from autotune.problems import SCALE_BLOCK, GroupedGemm, Problem
+from autotune.problems import SCALE_BLOCK, Gemm, GroupedGemm
 from autotune.runtime import calls
 from autotune.runtime.describe_epilogue import Extents, result_shape
 from autotune.runtime.operands import View
-from autotune.tuning.arena import Arena
+from autotune.tuning.arena import POOL, Arena
 
 NUMBER = 0.75  # for every scalar operand
 
@@ -43,7 +43,7 @@ def tuning_group_sizes(problem: GroupedGemm) -> list[int]:
 
 
 class GemmInputs:
-    def __init__(self, problem: Problem, arena: Arena) -> None:
+    def __init__(self, problem: Gemm, arena: Arena) -> None:
         self.problem, self.arena, self.ragged = problem, arena, problem.ragged_axis
         self.group_sizes = tuning_group_sizes(problem) if isinstance(problem, GroupedGemm) else []
         self.offsets = arena.add([len(self.group_sizes)], "int32") if self.ragged in ("m", "k") else None
@@ -84,9 +84,11 @@ class GemmInputs:
             outs.append(matrix(shape, dtype, layout, "out") if output.is_matrix else add(shape, dtype))
         return Part(a, b, scales, operands, tuple(outs))
 
-    def write_settings(self, buffer: Any) -> None:
-        if self.offsets:
-            self.arena.write(buffer, self.offsets, list(accumulate(self.group_sizes)))
+    def scale_pool(self, rng: numpy.random.Generator, exact: bool) -> Any:
+        return 2.0 ** rng.integers(-1, 2, POOL) if exact else rng.uniform(0.5, 1.5, POOL)
+
+    def as_called(self, view: View) -> View:
+        return view
 
     def call(self, place: Callable[[View], Any]) -> tuple[Callable[..., Any], list[Any], dict[str, Any]]:
         """The public call with its arguments, each view being turned into an array by `place`."""

@@ -81,7 +81,7 @@ class GpuRig:
 
         with on_stream() as stream:
             # One workspace serves all launches, as an allocator would give each call the block just freed.
-            workspace = cupy.empty(plan.workspace_bytes, cupy.uint8)
+            workspace = cupy.empty(plan.workspace.size, cupy.uint8)
         return Graph([partial(launch, buffer, workspace, stream) for buffer in self.rotation])
 
     def library_graphs(self, compiled: bool) -> tuple[dict[str, Graph], dict[str, str]]:
@@ -105,7 +105,10 @@ class GpuRig:
         return graphs, missing
 
     def _library_arguments(self, buffer: Any) -> Arguments:
-        place, inputs = placed_in(buffer), self.verifier.inputs
+        def place(view: View) -> View:
+            return placed_in(buffer)(inputs.as_called(view))
+
+        inputs = self.verifier.inputs
         a, b, scales, operands, outs = inputs.parts[0]
         return Arguments(
             place(a),

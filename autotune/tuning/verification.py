@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy
@@ -9,12 +10,13 @@ import numpy
 from autotune.dtypes import DTYPES, FP8_DTYPES
 from autotune.errors import InputError
 from autotune.fusion.reference import bounds, outside
-from autotune.problems import Problem
+from autotune.problems import Conv, Problem
 from autotune.runtime.description import Description
 from autotune.runtime.dispatch import described
 from autotune.runtime.operands import View
 from autotune.runtime.prepared import request_of
 from autotune.tuning.arena import POISON, POOL, Arena, address_of
+from autotune.tuning.conv_inputs import ConvInputs
 from autotune.tuning.gemm_inputs import GemmInputs, Sums
 from autotune.tuning.protocol import OutOfBoundsError, WrongResultError
 
@@ -48,7 +50,7 @@ class Verifier:
 
     def __init__(self, problem: Problem, xp: Any) -> None:
         self.problem, self.xp, self.arena = problem, xp, Arena(xp)
-        self.inputs = GemmInputs(problem, self.arena)
+        self.inputs = ConvInputs(problem, self.arena) if isinstance(problem, Conv) else GemmInputs(problem, self.arena)
         self.exact, self.random = self._dataset("whole-number", exact=True), self._dataset("random", exact=False)
         self._guards = self.arena.guard_positions()
         operation, args, keywords = self.inputs.call(lambda view: view)
@@ -63,10 +65,10 @@ class Verifier:
 
     def check_plan(self, plan: Any, stream: int) -> None:
         scratch = Arena(self.xp)
-        workspace = scratch.add([plan.workspace_bytes], "int8").pointer
+        workspace = scratch.add([plan.workspace.size], "int8").pointer
         garbage = scratch.poisoned()
         self.check(lambda buffer: plan.run([*self.values(address_of(buffer)), address_of(garbage) + workspace], stream))
-        if plan.workspace_bytes:
+        if plan.workspace.size:
             _check_guards(garbage, scratch.guard_positions())
 
     def check(self, run: Callable[[Any], object]) -> None:
@@ -90,12 +92,13 @@ class Verifier:
         buffer, k = arena.poisoned(), max(self.inputs.longest_k, 1)
         factors = self._factor_pool(rng, k, exact)
         size = float(numpy.mean(factors**2)) * math.sqrt(k)  # of a typical sum
-        self.inputs.write_settings(buffer)
+        if self.inputs.offsets:
+            arena.write(buffer, self.inputs.offsets, list(accumulate(self.inputs.group_sizes)))
         for part in self.inputs.parts:
             for view in (part.a, part.b):
                 arena.draw(buffer, view, factors)
             for view in part.scales:
-                arena.draw(buffer, view, 2.0 ** rng.integers(-1, 2, POOL) if exact else rng.uniform(0.5, 1.5, POOL))
+                arena.draw(buffer, view, self.inputs.scale_pool(rng, exact))
             for operand in part.operands.values():
                 if isinstance(operand, View):
                     # Two scales bring integer sums back to about 1.
@@ -105,7 +108,8 @@ class Verifier:
         for part, sums in zip(self.inputs.parts, self.inputs.sums(buffer), strict=True):
             error = tolerance * (abs(sums.acc) + 2 * size) if tolerance else 0.0
             expected += [
-                Expected(out, *limits) for out, limits in zip(part.outs, self._bounds(sums, error), strict=True)
+                Expected(out, low.reshape(out.shape), high.reshape(out.shape))
+                for out, (low, high) in zip(part.outs, self._bounds(sums, error), strict=True)
             ]
         return Dataset(name, buffer, expected)
 

@@ -34,6 +34,20 @@ struct Place {
   template <class T> INLINE T* start_of(const Tensor& tensor) const {
     return static_cast<T*>(tensor.pointer) + work.batch * tensor.stride_batch;
   }
+
+  static INLINE i64 unfold(const Fold& fold, u32 index) {
+    i64 offset = 0;
+    UNROLL for (int axis = 0; axis < 3; ++axis) offset += fold.extents[axis].take_from(index) * fold.strides[axis];
+    return offset + index * fold.strides[3];
+  }
+
+  // With CONTIGUOUS, the stride along the problem's N is known to be 1 unless the outputs are strided.
+  template <class T, int TENSOR, bool CONTIGUOUS = false> INLINE T* address(int m, int n) const {
+    const Tensor& tensor = product.tensors[TENSOR];
+    T* start = start_of<T>(tensor);
+    if constexpr (STRIDED_OUT) return start + unfold(product.folds[2 * TENSOR], m) + unfold(product.folds[2 * TENSOR + 1], n);
+    else return start + m * (CONTIGUOUS && SWAP ? 1 : tensor.stride_m) + n * (CONTIGUOUS && !SWAP ? 1 : tensor.stride_n);
+  }
 };
 
 // A chunk in shared memory, contiguous along the axis that is contiguous in global memory.

@@ -21,12 +21,11 @@ template <class T, int TENSOR, bool ALONG_M, u32 OFFSET> struct VectorOperand {
   T held[HELD];
 
   INLINE void fetch(const Place& place) {
-    const Tensor& tensor = place.product.tensors[TENSOR];
     const int first = ALONG_M ? place.first_m() : place.work.n, end = ALONG_M ? place.work.m_end : place.work.n_end;
     UNROLL for (int i = 0; i < HELD; ++i) {
       const int index = first + 128 * i + warpgroup_thread();
       held[i] = {};
-      if (index < end && !place.blank()) held[i] = place.start_of<T>(tensor)[index * (ALONG_M ? tensor.stride_m : tensor.stride_n)];
+      if (index < end && !place.blank()) held[i] = *place.address<T, TENSOR>(ALONG_M ? index : 0, ALONG_M ? 0 : index);
     }
   }
 
@@ -85,18 +84,13 @@ template <class T, int TENSOR, int MAP, u32 OFFSET, u32 BARRIER> struct TmaMatri
 template <class T, int TENSOR> struct DirectMatrixOperand {
   bool wanted;
 
-  static INLINE const T* address(const Place& place, int m, int n) {
-    const Tensor& tensor = place.product.tensors[TENSOR];
-    return place.start_of<T>(tensor) + m * tensor.stride_m + n * tensor.stride_n;
-  }
-
   INLINE void fetch(const Place& place, bool is_wanted) {
     constexpr int LINE = 128 / sizeof(T), LINES = ceil_div(SWAP ? OUT_ROWS : OUT_TILE_N, LINE);
     wanted = is_wanted;
     ROLLED for (u32 line = warpgroup_thread(); wanted && line < LINES * (SWAP ? OUT_TILE_N : OUT_ROWS); line += 128) {
       const int inner = line % LINES * LINE, outer = line / LINES;
       const int m = place.first_m() + (SWAP ? inner : outer), n = place.work.n + (SWAP ? outer : inner);
-      if (m < place.work.m_end && n < place.work.n_end) prefetch_to_l2(address(place, m, n));
+      if (m < place.work.m_end && n < place.work.n_end) prefetch_to_l2(place.address<T, TENSOR>(m, n));
     }
   }
 
@@ -104,7 +98,7 @@ template <class T, int TENSOR> struct DirectMatrixOperand {
 
   INLINE Values read(const Place& place) const {
     return each([&](int i) {
-      return wanted && place.inside(i) ? widen<Compute>(*address(place, place.m(i), place.n(i))) : Compute(0);
+      return wanted && place.inside(i) ? widen<Compute>(*place.address<T, TENSOR>(place.m(i), place.n(i))) : Compute(0);
     });
   }
 };

@@ -3,39 +3,20 @@
 #pragma once
 #include "epilogues/slice_math.cuh"
 
-template <class T, int TENSOR, int FOLD> struct Destination {
-  static INLINE i64 unfold(const Fold& fold, u32 index) {
-    i64 offset = 0;
-    UNROLL for (int axis = 0; axis < 3; ++axis) {
-      const u32 rest = u64(index) * fold.multipliers[axis] >> fold.shifts[axis];
-      offset += (index - rest * fold.extents[axis]) * fold.strides[axis];
-      index = rest;
-    }
-    return offset + index * fold.strides[3];
-  }
-
-  static INLINE T* address(const Place& place, int m, int n) {
-    const Tensor& tensor = place.product.tensors[TENSOR];
-    T* start = place.start_of<T>(tensor);
-    if constexpr (STRIDED_OUT) return start + unfold(place.product.folds[FOLD], m) + unfold(place.product.folds[FOLD + 1], n);
-    else return start + (SWAP ? m + n * tensor.stride_n : m * tensor.stride_m + n);
-  }
-
-  template <class From> static INLINE Packed<T, 2> pair(const Place& place, const Fragment<From>& values, int i) {
-    return place.blank() ? Packed<T, 2>{} : narrow<T>(values.at[i], values.at[i + 1]);
-  }
-};
+template <class T, class From> INLINE Packed<T, 2> stored_pair(const Place& place, const Fragment<From>& values, int i) {
+  return place.blank() ? Packed<T, 2>{} : narrow<T>(values.at[i], values.at[i + 1]);
+}
 
 // From registers straight to global memory.
-template <class T, int TENSOR, int FOLD> struct DirectOutput : Destination<T, TENSOR, FOLD> {
+template <class T, int TENSOR> struct DirectOutput {
   template <class From> INLINE void write(const Place& place, const Fragment<From>& values) {
     UNROLL for (int i = 0; i < SLICE_VALUES; i += 2) {
-      const Packed<T, 2> pair = this->pair(place, values, i);
-      T* first = this->address(place, place.m(i), place.n(i));
+      const Packed<T, 2> pair = stored_pair<T>(place, values, i);
+      T* first = place.address<T, TENSOR, true>(place.m(i), place.n(i));
       if (ALIGNED_OUT && !SWAP && place.inside(i + 1)) *reinterpret_cast<Packed<T, 2>*>(first) = pair;
       else {
         if (place.inside(i)) *first = pair.at[0];
-        if (place.inside(i + 1)) *this->address(place, place.m(i), place.n(i + 1)) = pair.at[1];
+        if (place.inside(i + 1)) *place.address<T, TENSOR, true>(place.m(i), place.n(i + 1)) = pair.at[1];
       }
     }
   }
@@ -44,7 +25,7 @@ template <class T, int TENSOR, int FOLD> struct DirectOutput : Destination<T, TE
 };
 
 // Through shared memory, and on by TMA or, where TMA cannot store, by coalesced copies.
-template <class T, int TENSOR, int FOLD, int MAP, u32 OFFSET> struct StagedOutput : Destination<T, TENSOR, FOLD> {
+template <class T, int TENSOR, int MAP, u32 OFFSET> struct StagedOutput {
   using Staged = Panel<T>;
 
   static INLINE u32 panel(const Place& place) { return place.shared_offset(OFFSET) + place.buffer * Staged::PITCH; }
@@ -57,7 +38,7 @@ template <class T, int TENSOR, int FOLD, int MAP, u32 OFFSET> struct StagedOutpu
       UNROLL for (int i = 0; i < SLICE_VALUES; i += 2 * MATRICES) {
         u32 words[MATRICES];
         UNROLL for (int j = 0; j < MATRICES; ++j) {
-          const Packed<T, 2> pair = this->pair(place, values, i + 2 * j);
+          const Packed<T, 2> pair = stored_pair<T>(place, values, i + 2 * j);
           memcpy(&words[j], &pair, 4);
         }
         const u32 offset = Staged::element(row + (SWAP ? 0 : lane() % 8), first_column + 2 * i + column + (SWAP ? lane() % 8 : 0));
@@ -65,7 +46,7 @@ template <class T, int TENSOR, int FOLD, int MAP, u32 OFFSET> struct StagedOutpu
       }
     } else {
       UNROLL for (int i = 0; i < SLICE_VALUES; i += 2) {
-        const Packed<T, 2> pair = this->pair(place, values, i);
+        const Packed<T, 2> pair = stored_pair<T>(place, values, i);
         const auto offset = [&](int j) { return panel(place) + Staged::element(fragment_row(j), first_column + fragment_column(j)); };
         if constexpr (SWAP) shared<T>(offset(i)) = pair.at[0], shared<T>(offset(i + 1)) = pair.at[1];
         else shared<Packed<T, 2>>(offset(i)) = pair;
@@ -92,7 +73,7 @@ template <class T, int TENSOR, int FOLD, int MAP, u32 OFFSET> struct StagedOutpu
     const int outer_end = lesser(SWAP ? columns : rows, Staged::OUTER);
     if (inner >= inner_end) return;
     _Pragma("unroll 4") for (int outer = warpgroup_thread() / PIECES; outer < outer_end; outer += LINES) {
-      T* to = this->address(place, place.chunk_m() + (SWAP ? inner : outer), place.chunk_n() + (SWAP ? outer : inner));
+      T* to = place.address<T, TENSOR, true>(place.chunk_m() + (SWAP ? inner : outer), place.chunk_n() + (SWAP ? outer : inner));
       const u32 from = panel(place) + Staged::offset(inner, outer);
       if (inner + PIECE <= inner_end) *reinterpret_cast<Packed<T, PIECE>*>(to) = shared<Packed<T, PIECE>>(from);
       else ROLLED for (int i = 0; i < inner_end - inner; ++i) to[i] = shared<T>(from + i * sizeof(T));
@@ -103,11 +84,9 @@ template <class T, int TENSOR, int FOLD, int MAP, u32 OFFSET> struct StagedOutpu
 // One value for each BLOCK columns, such as the scale of a block-scaled output.
 template <class T, int TENSOR, int BLOCK> struct BlockOutput {
   template <class From> INLINE void write(const Place& place, const Fragment<From>& values) {
-    const Tensor& tensor = place.product.tensors[TENSOR];
     UNROLL for (int i = 0; i < SLICE_VALUES; i += 2)
       if (i % (BLOCK / 2) < 4 && lane() % 4 == 0 && place.inside(i))
-        place.start_of<T>(tensor)[place.m(i) * tensor.stride_m + place.n(i) / BLOCK * tensor.stride_n] =
-            place.blank() ? T{} : narrow<T>(values.at[i]);
+        *place.address<T, TENSOR>(place.m(i), place.n(i) / BLOCK) = place.blank() ? T{} : narrow<T>(values.at[i]);
   }
 
   INLINE void flush(const Place&) {}

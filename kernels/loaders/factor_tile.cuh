@@ -5,9 +5,9 @@
 
 // The tile is filled in segments of rows. Those of a gated factor come from its two halves in turn, so that one thread
 // ends up with the gate and the up sum of an element, and the weights need no re-packing.
-template <int ROW_COUNT, int SEGMENT_ROWS, bool IS_K_MAJOR, bool IS_GATED> struct FactorTile {
-  static constexpr int ROWS = ROW_COUNT, SEGMENT = SEGMENT_ROWS;
-  static constexpr bool K_MAJOR = IS_K_MAJOR;
+template <bool OF_A> struct FactorTile {
+  static constexpr bool IS_A = OF_A, K_MAJOR = IS_A ? A_K_MAJOR : B_K_MAJOR, IS_GATED = GATED && IS_A == SWAP;
+  static constexpr int ROWS = IS_A ? TILE_M : TILE_N, SEGMENT = IS_A ? SEGMENT_M : SEGMENT_N;
   using Layout = Swizzled<Factor, K_MAJOR ? TILE_K : ROWS, K_MAJOR ? ROWS : TILE_K, K_MAJOR ? TILE_K : SEGMENT>;
 
   static constexpr u32 origin(u32 row, u32 k) { return K_MAJOR ? Layout::origin(k, row) : Layout::origin(row, k); }
@@ -29,5 +29,5 @@ template <int ROW_COUNT, int SEGMENT_ROWS, bool IS_K_MAJOR, bool IS_GATED> struc
   }
 };
 
-using TileA = FactorTile<TILE_M, SEGMENT_M, A_K_MAJOR, GATED && SWAP>;
-using TileB = FactorTile<TILE_N, SEGMENT_N, B_K_MAJOR, GATED && !SWAP>;
+using TileA = FactorTile<true>;
+using TileB = FactorTile<false>;

@@ -1,4 +1,5 @@
-// The tensor memory accelerator, on maps of rank 3. Loads fill what lies outside the tensor with zeros; stores skip it.
+// The tensor memory accelerator, on tiled maps of rank 3 and im2col maps.
+// Loads fill what lies outside the tensor with zeros; stores skip it.
 #pragma once
 #include "ptx/shared.cuh"
 
@@ -18,6 +19,29 @@ INLINE void tma_load_multicast(const TensorMap& map, Coordinates at, u32 to, u32
                " [%0], [%1, {%3, %4, %5}], [%2], %6;"
                ::"r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)), "r"(at.inner), "r"(at.outer), "r"(at.batch),
                "h"(ranks) : "memory");
+}
+
+// A run of output pixels, starting at `pixel` of `image`, and the filter tap at which to read each one's input.
+struct Im2colCoordinates {
+  int channel, pixel[3], image;
+  u16 tap[3];
+};
+
+#define IM2COL_LOAD(dimensions, coordinates, taps, modifier, operand) \
+  asm volatile("cp.async.bulk.tensor." dimensions ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes" modifier \
+               " [%0], [%1, {%3, " coordinates ", %7}], [%2], {" taps "}" operand ";" \
+               ::"r"(shared_address(to)), "l"(&map), "r"(shared_address(barrier)), "r"(at.channel), "r"(at.pixel[0]), \
+               "r"(at.pixel[1]), "r"(at.pixel[2]), "r"(at.image), "h"(at.tap[0]), "h"(at.tap[1]), "h"(at.tap[2]), "h"(ranks) : "memory")
+#define IM2COL_LOAD_OF_RANK(...) \
+  if constexpr (RANK == 1) IM2COL_LOAD("3d", "%4", "%8", __VA_ARGS__); \
+  else if constexpr (RANK == 2) IM2COL_LOAD("4d", "%4, %5", "%8, %9", __VA_ARGS__); \
+  else IM2COL_LOAD("5d", "%4, %5, %6", "%8, %9, %10", __VA_ARGS__)
+
+// RANK counts the spatial axes, which come fastest first.
+template <int RANK, bool TO_MANY>
+INLINE void tma_load_im2col(const TensorMap& map, const Im2colCoordinates& at, u32 to, u32 barrier, u16 ranks) {
+  if constexpr (TO_MANY) { IM2COL_LOAD_OF_RANK(".multicast::cluster", ", %11"); }
+  else { IM2COL_LOAD_OF_RANK("", ""); }
 }
 
 INLINE void tma_prefetch_to_l2(const TensorMap& map, Coordinates at) {

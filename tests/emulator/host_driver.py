@@ -50,6 +50,7 @@ class _Calls:
     """Each returns the call's value alone, if it has one."""
 
     cuTensorMapEncodeTiled = staticmethod(tensor_maps.encode_tiled)
+    cuTensorMapEncodeIm2col = staticmethod(tensor_maps.encode_im2col)
     cuTensorMapReplaceAddress = staticmethod(tensor_maps.replace_address)
 
     def __init__(self, sms, seed):

@@ -1,7 +1,7 @@
 """Tensor maps as tma.cpp reads them, under the requirements that the driver documents."""
 
 import ctypes
-from ctypes import c_uint8, c_uint16, c_uint64
+from ctypes import c_int16, c_uint8, c_uint16, c_uint64
 
 from cuda.bindings import driver as cuda
 
@@ -19,6 +19,8 @@ _Map = struct(
     ("box", c_uint16 * 5),
     ("mark", c_uint16),
     ("rank element_bytes swizzle_bytes rounds_to_tf32", c_uint8),
+    ("lower upper", c_int16 * 3),
+    ("steps", c_uint8 * 3),
 )
 
 
@@ -42,6 +44,19 @@ def encode_tiled(data_type, rank, address, extents, strides, box, steps, interle
     encoded = cuda.CUtensorMap()
     fields = _Map(_aligned(address), extents, strides, box, _MARK, rank, size, span, element == "TFLOAT32")
     ctypes.memmove(encoded.getPtr(), bytes(fields), ctypes.sizeof(fields))
+    return encoded
+
+
+def encode_im2col(data_type, rank, address, extents, strides, lower, upper, channels, pixels, steps, *modes):
+    limit, steps = {3: 2**15, 4: 2**7, 5: 2**4}[rank], tuple(map(int, steps))
+    require(len(lower) == len(upper) == rank - 2, "a corner has one offset for each spatial axis")
+    require(all(-limit <= each < limit for each in (*lower, *upper)), f"corners {lower} and {upper} pass {limit}")
+    require(all(1 <= step <= 8 for step in steps), f"steps {steps} are not all from 1 to 8")
+    encoded = encode_tiled(
+        data_type, rank, address, extents, strides, (channels, pixels, *[1] * (rank - 2)), (1,) * rank, *modes
+    )
+    fields = _Map.from_address(encoded.getPtr())
+    fields.lower, fields.upper, fields.steps = tuple(lower), tuple(upper), steps[1:-1]
     return encoded
 
 

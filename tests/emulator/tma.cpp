@@ -1,4 +1,4 @@
-// Tiled TMA. A load spoils its target at once and fills it later; a store reads only when a wait forces it to.
+// TMA. A load spoils its target at once and fills it later; a store reads only when a wait forces it to.
 #include "machine.h"
 
 // As tensor_maps.py writes it.
@@ -7,12 +7,15 @@ struct Map {
   u64 extents[5], outer_stride_bytes[4];
   u16 box[5], mark;
   u8 rank, element_bytes, swizzle_bytes, rounds_to_tf32;
+  short lower[3], upper[3];  // im2col, whose box is {channels, pixels}
+  u8 steps[3];
 };
 
 struct Box {
   Map map;
   std::array<int, 5> at;
   u32 bytes;
+  std::array<int, 3> tap = {};
 
   Box(const TensorMap& opaque, std::array<int, 5> at, u32 rank) : at(at) {
     memcpy(&map, &opaque, sizeof(map));
@@ -22,14 +25,25 @@ struct Box {
     bytes = std::accumulate(map.box, map.box + rank, u32(map.element_bytes), std::multiplies());
   }
 
+  // im2col walks the pixels of a bounding box in the map's steps, and carries into the next axis at its edge.
+  i64 pixel_coordinate(u32 axis, u32& carry) const {
+    if (axis == map.rank - 1u) return i64(at[axis]) + carry;
+    const int lower = map.lower[axis - 1], step = map.steps[axis - 1];
+    const i64 span = i64(map.extents[axis]) + map.upper[axis - 1] - lower, count = (span + step - 1) / step;
+    REQUIRE(at[axis] >= lower && at[axis] - lower < span && (at[axis] - lower) % step == 0, "an im2col load starts off its bounding box");
+    const i64 index = (at[axis] - lower) / step + carry;
+    carry = index / count;
+    return lower + index % count * step + tap[axis - 1];
+  }
+
   // Calls visit(shared, global, bytes inside the tensor) for each 16 bytes of the box.
   void for_each_unit(u32 offset, u32 rank, auto visit) const {
     const u32 line_bytes = map.box[0] * map.element_bytes;
     for (u32 line = 0; line < bytes / line_bytes; ++line) {
       u8* global = map.address;
       bool inside = true;
-      for (u32 axis = 1, rest = line; axis < map.rank; rest /= map.box[axis++]) {
-        const u64 coordinate = i64(at[axis]) + rest % map.box[axis];
+      for (u32 axis = 1, rest = line; axis < map.rank; ++axis) {
+        const u64 coordinate = map.steps[0] ? pixel_coordinate(axis, rest) : i64(at[axis]) + std::exchange(rest, rest / map.box[axis]) % map.box[axis];
         inside &= coordinate < map.extents[axis], global += coordinate * map.outer_stride_bytes[axis - 1];
       }
       for (u32 byte = 0; byte < line_bytes; byte += 16) {
@@ -68,6 +82,18 @@ void tma_load(const TensorMap& map, Coordinates at, u32 to, u32 barrier) { start
 void tma_load_multicast(const TensorMap& map, Coordinates at, u32 to, u32 barrier, u16 ranks) {
   for (u32 rank = 0; rank < 16; ++rank)
     if (ranks >> rank & 1) start_load(tiled(map, at), to, barrier, rank);
+}
+
+void load_im2col(const TensorMap& map, const Im2colCoordinates& at, int rank, u32 to, u32 barrier, u16 ranks) {
+  Box box(map, {at.channel, at.pixel[0], at.pixel[1], at.pixel[2]}, rank + 2);
+  REQUIRE(box.map.steps[0], "this is no im2col map");
+  box.at[rank + 1] = at.image;
+  for (int axis = 0; axis < rank; ++axis) {
+    REQUIRE(at.tap[axis] < (rank == 1 ? 65536 : rank == 2 ? 256 : 32), "an im2col offset of %d is too large", at.tap[axis]);
+    box.tap[axis] = at.tap[axis];
+  }
+  for (u32 target = 0; target < 16; ++target)
+    if (ranks ? ranks >> target & 1 : target == warp->block->rank) start_load(box, to, barrier, target);
 }
 
 void tma_prefetch_to_l2(const TensorMap& map, Coordinates at) { tiled(map, at); }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from autotune.problems import GroupedGemm, Problem
+from autotune.problems import Conv, Gemm, GroupedGemm, Problem
 from autotune.tuning.baselines.arguments import Arguments, Route, RouteFactory
 from autotune.tuning.baselines.forms import Form, operand_dtype, recognise
 
@@ -23,6 +23,8 @@ def library_routes(problem: Problem, *, compiled: bool) -> dict[str, RouteFactor
     """The routes that apply, by name. `compiled` adds those through torch.compile, which take seconds to build."""
     if not problem.flops or (isinstance(problem, GroupedGemm) and problem.ragged == "list"):
         return {}
+    if isinstance(problem, Conv):
+        return {"cudnn": partial(_cudnn, problem)}
     form = recognise(problem)
     routes: dict[str, RouteFactory] = {"eager": partial(_pytorch, problem, "eager", False)}
     if form and _cublaslt_applies(problem, form):
@@ -44,7 +46,7 @@ def library_routes(problem: Problem, *, compiled: bool) -> dict[str, RouteFactor
     return routes
 
 
-def _cublaslt_applies(problem: Problem, form: Form) -> bool:
+def _cublaslt_applies(problem: Gemm, form: Form) -> bool:
     if problem.op != "gemm" or problem.scaling != "none" or problem.out_layout != "row":
         return False
     if problem.element_bytes == 1 and (problem.a_layout, problem.b_layout, problem.misaligned) != (
@@ -72,13 +74,19 @@ def _cublaslt_applies(problem: Problem, form: Form) -> bool:
 
 
 # Each library is imported only by its factory, so that an absent one costs only its own routes.
-def _pytorch(problem: Problem, formula: str, compiled: bool, sets: Sequence[Arguments]) -> Route:
+def _cudnn(problem: Conv, sets: Sequence[Arguments]) -> Route:
+    from autotune.tuning.baselines.cudnn import cudnn_route
+
+    return cudnn_route(problem, sets)
+
+
+def _pytorch(problem: Gemm, formula: str, compiled: bool, sets: Sequence[Arguments]) -> Route:
     from autotune.tuning.baselines.pytorch import pytorch_route
 
     return pytorch_route(problem, formula, compiled, sets)
 
 
-def _cublaslt(problem: Problem, form: Form, sets: Sequence[Arguments]) -> Route:
+def _cublaslt(problem: Gemm, form: Form, sets: Sequence[Arguments]) -> Route:
     from autotune.tuning.baselines.cublaslt import cublaslt_route
 
     return cublaslt_route(problem, form, sets)

@@ -20,7 +20,7 @@ from nvmath.bindings import cublasLt as lt
 
 from autotune.dtypes import DTYPES
 from autotune.errors import GpuError, InputError
-from autotune.problems import Problem
+from autotune.problems import Gemm
 from autotune.runtime.operands import View
 from autotune.tuning.baselines.arguments import Arguments, Route
 from autotune.tuning.baselines.forms import Form
@@ -56,7 +56,7 @@ _ATTRIBUTES = {
 }
 
 
-def cublaslt_route(problem: Problem, form: Form, sets: Sequence[Arguments]) -> Route:
+def cublaslt_route(problem: Gemm, form: Form, sets: Sequence[Arguments]) -> Route:
     with cupy.cuda.Device(sets[0].a.device) as device:
         plan = _Plan(problem, form, sets)
         device.synchronize()  # another stream may still be filling the inputs
@@ -81,7 +81,7 @@ class _Descriptor:
 class _Plan:
     """The descriptors of one problem, and the algorithms that the heuristic offers for them."""
 
-    def __init__(self, problem: Problem, form: Form, sets: Sequence[Arguments]) -> None:
+    def __init__(self, problem: Gemm, form: Form, sets: Sequence[Arguments]) -> None:
         self.form, self.handle = form, _handle(sets[0].a.device)
         compute_type = _COMPUTE_TYPES["tf32" if problem.precision == "tf32" else problem.sum_dtype]
         self.operation = _Descriptor("matmul_desc", compute_type, _TYPES[problem.sum_dtype])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from autotune.fusion import parse
 from autotune.fusion.tree import Tree
-from autotune.problems import Problem
+from autotune.problems import Gemm
 
 _ROLE_INDICES = {"a_scale": "m", "b_scale": "n", "bias": "n", "residual": "mn", "alpha": "", "beta": ""}
 _ACTIVATIONS = ("", "relu", "gelu", "gelu_tanh", "silu")
@@ -39,7 +39,7 @@ class Form(NamedTuple):
         return f"{self.activation}(acc{scales}{bias}){residual}"
 
 
-def recognise(problem: Problem) -> Form | None:
+def recognise(problem: Gemm) -> Form | None:
     if not problem.epilogue:
         return Form()
     tree = problem.tree
@@ -70,5 +70,5 @@ def _structure(tree: Tree) -> object:
     return keys[tree.outputs[0].node]
 
 
-def operand_dtype(problem: Problem, name: str) -> str:
+def operand_dtype(problem: Gemm, name: str) -> str:
     return problem.operand_dtypes[[operand.name for operand in problem.tree.operands].index(name)]

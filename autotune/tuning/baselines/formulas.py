@@ -11,7 +11,7 @@ from torch import Tensor
 from autotune.dtypes import FP8_DTYPES
 from autotune.errors import InputError
 from autotune.fusion.torch_walk import Value, cast, torch_dtype, walk
-from autotune.problems import GroupedGemm, Problem
+from autotune.problems import Gemm, GroupedGemm
 from autotune.runtime.operands import View
 from autotune.tuning.baselines.arguments import Arguments
 from autotune.tuning.baselines.forms import recognise
@@ -34,7 +34,7 @@ class Tensors(NamedTuple):
     group_of_row: Tensor | None
 
 
-def prepare_tensors(problem: Problem, arguments: Arguments, wrap: Callable[[View], Tensor]) -> Tensors:
+def prepare_tensors(problem: Gemm, arguments: Arguments, wrap: Callable[[View], Tensor]) -> Tensors:
     """All the work that is left out of the library's time."""
     a, b = wrap(arguments.a), wrap(arguments.b)
     offsets = group_of_row = None
@@ -74,7 +74,7 @@ def _check_groups(problem: GroupedGemm, ends: list[int]) -> None:
 class Formulas:
     """Each public method is a route. It reads only plain attributes, so that torch.compile can trace it."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Gemm) -> None:
         self.form, self.tree = recognise(problem), problem.tree
         self.out_dtypes = [problem.output_dtype(output) for output in self.tree.outputs]
         self.is_fp8, self.is_int8 = problem.dtype in FP8_DTYPES, problem.dtype == "int8"

@@ -8,13 +8,13 @@ import torch
 
 from autotune.dtypes import DTYPES
 from autotune.fusion.torch_walk import torch_dtype
-from autotune.problems import Problem
+from autotune.problems import Gemm
 from autotune.runtime.operands import View
 from autotune.tuning.baselines.arguments import Arguments, Route
 from autotune.tuning.baselines.formulas import Formulas, Tensors, prepare_tensors
 
 
-def pytorch_route(problem: Problem, formula: str, compiled: bool, sets: Sequence[Arguments]) -> Route:
+def pytorch_route(problem: Gemm, formula: str, compiled: bool, sets: Sequence[Arguments]) -> Route:
     """The route for the method of Formulas named `formula`."""
     function = getattr(Formulas(problem), formula)
     if compiled:
@@ -25,7 +25,7 @@ def pytorch_route(problem: Problem, formula: str, compiled: bool, sets: Sequence
     wrapped: dict[str, Tensors] = {}
 
     def route(arguments: Arguments, stream: int) -> object:
-        with _on_stream(stream, device), _tf32(problem):
+        with on_stream(stream, device), _tf32(problem):
             key = repr(arguments)
             if key not in wrapped:
                 wrapped[key] = prepare_tensors(problem, arguments, as_tensor)
@@ -46,13 +46,13 @@ def as_tensor(view: View) -> torch.Tensor:
     return raw.view(torch_dtype(view.dtype)).as_strided(view.shape, view.strides)
 
 
-def _on_stream(stream: int, device: int) -> torch.cuda.StreamContext:
+def on_stream(stream: int, device: int) -> torch.cuda.StreamContext:
     is_current = torch.cuda.current_stream(device).cuda_stream == stream
     return torch.cuda.stream(None if is_current else torch.cuda.get_stream_from_external(stream, device))
 
 
 @contextmanager
-def _tf32(problem: Problem) -> Iterator[None]:
+def _tf32(problem: Gemm) -> Iterator[None]:
     if problem.dtype != "fp32":
         yield
         return

@@ -1,23 +1,19 @@
-"""The products that can be tuned. One frozen value is the key in studies, tables and caches."""
+"""Matrix products: plain, grouped, and the ones that convolutions are computed as."""
 
-import operator
 from typing import Any, ClassVar, Self
 
 import msgspec
-from msgspec.structs import asdict, force_setattr
+from msgspec.structs import asdict
 
 from autotune.arithmetic import ceil_div
-from autotune.dtypes import DTYPES, FACTOR_DTYPES, FP8_DTYPES, dtype_name, sum_dtype
+from autotune.dtypes import FP8_DTYPES
 from autotune.errors import InputError
-from autotune.fusion import parse
-from autotune.fusion.tree import Operand, Output, Tree
+from autotune.problems.typed import TMA_ALIGNMENT, Typed, checked_size
 
-MAX_SIZE = 2**31 - 2**16  # TMA coordinates are 32-bit, and the last tile may overhang
-TMA_ALIGNMENT = 16  # bytes, for base addresses and outer strides
 SCALE_BLOCK = 128  # block scales cover 1x128 of a and 128x128 of b
 
 
-class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_unknown_fields=True,
+class Gemm(Typed, msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_unknown_fields=True,
            tag_field="op", tag="gemm"):  # fmt: skip
     """out[m, n] = epilogue(a[m, k] @ b[k, n]), `batch` times. Fields left empty are derived."""
 
@@ -32,8 +28,8 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_un
     a_layout: str = "row"
     b_layout: str = "col"
     out_layout: str = "row"  # "strided" is any other view, a permuted one included
-    # The alignment class: which of "a", "b" and "out" TMA cannot address, joined by "+", or "none". "out" also covers
-    # the epilogue's [m, n] operands. By default, what packed arrays of these sizes give.
+    # The alignment class: which of "a", "b" and "out" do not come in aligned runs of 16 bytes, joined by "+", or "none".
+    # "out" also covers the epilogue's [m, n] operands. By default, what packed arrays of these sizes give.
     misaligned: str = ""
     epilogue: str = ""
     operand_dtypes: tuple[str, ...] = ()  # in the order of tree.operands
@@ -43,8 +39,13 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_un
 
     def __post_init__(self) -> None:
         for name in self.SIZES:
-            self._set(name, _size(name, getattr(self, name)))
+            self._set(name, checked_size(name, getattr(self, name)))
         self._settle_types()
+        self._choose("scaling", "none", "block")
+        if self.scaling == "block":
+            if self.dtype not in FP8_DTYPES:
+                raise InputError(f"block scales need e4m3 or e5m2 factors, not {self.dtype}")
+            self._set("precision", "full")
         self._choose("a_layout", "row", "col")
         self._choose("b_layout", "row", "col")
         self._choose("out_layout", "row", "strided")
@@ -57,51 +58,12 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_un
                 raise InputError(f"{name} is indexed by group, which only a grouped product with offsets allows")
         self._settle_alignment()
 
-    def _set(self, name: str, value: object) -> None:
-        force_setattr(self, name, value)
-
-    def _choose(self, name: str, *choices: str) -> None:
-        if getattr(self, name) not in choices:
-            raise InputError(f"{name} must be {' or '.join(choices)}, not {getattr(self, name)!r}")
-
-    def _settle_types(self) -> None:
-        if self.dtype == "tf32":
-            self._set("dtype", "fp32")
-            self._set("precision", "tf32")
-        self._set("dtype", dtype_name(self.dtype))
-        self._choose("dtype", *FACTOR_DTYPES)
-        self._choose("precision", "full", "tf32", "fast")
-        self._choose("scaling", "none", "block")
-        if self.scaling == "block" and self.dtype not in FP8_DTYPES:
-            raise InputError(f"block scales need e4m3 or e5m2 factors, not {self.dtype}")
-        # Both are permissions: where they change nothing they must not split the key.
-        relaxed = "tf32" if self.dtype == "fp32" else "fast" if self.dtype in FP8_DTYPES else None
-        if self.precision != relaxed or self.scaling == "block":
-            self._set("precision", "full")
-        tree = parse(self.epilogue)
-        self._set("epilogue", tree.text)
-        self._set("out_dtype", dtype_name(self.out_dtype) if self.out_dtype else self._default_out_dtype())
-        given = tuple(map(dtype_name, self.operand_dtypes))
-        if given and len(given) != len(tree.operands):
-            raise InputError(f"operand_dtypes has {len(given)} types for the epilogue's {len(tree.operands)} operands")
-        self._set("operand_dtypes", given or tuple(map(self._default_operand_dtype, tree.operands)))
-
-    def _default_out_dtype(self) -> str:
-        if self.dtype == "int8" and not self.epilogue:
-            return "int32"
-        return self.dtype if self.element_bytes > 1 else "bf16"
-
-    def _default_operand_dtype(self, operand: Operand) -> str:
-        if operand.index == "mn":
-            return self.out_dtype
-        return self.dtype if operand.index and self.element_bytes > 1 else self.compute_dtype
-
     def _settle_alignment(self) -> None:
         names = set(self.misaligned.split("+")) - {"none"} if self.misaligned else self._packed_misalignment()
         if not names <= {"a", "b", "out"}:
             raise InputError(f"misaligned must be none, or a, b and out joined by '+', not {self.misaligned!r}")
         # No stride helps an output whose rows end inside a 16-byte unit: a TMA store would fill that unit.
-        if self.out_layout == "strided" or "out" in self._packed_misalignment():
+        if "out" in self._packed_misalignment():
             names.add("out")
         self._set("misaligned", "+".join(sorted(names)) or "none")
 
@@ -122,48 +84,28 @@ class Gemm(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, forbid_un
     def is_misaligned(self, name: str) -> bool:
         return name in self.misaligned.split("+")
 
-    def output_dtype(self, output: Output) -> str:
-        """Reductions keep the epilogue's precision unless the text casts them."""
-        return output.dtype or (self.compute_dtype if output.reduce else self.out_dtype)
+    @property
+    def key(self) -> "Gemm":
+        """The problem under which tables hold its winner."""
+        return self
+
+    @property
+    def gemm(self) -> "Gemm":
+        """The product that the kernel computes."""
+        return self
 
     @property
     def ragged_axis(self) -> str:
-        return str(getattr(self, "ragged", ""))
+        return ""
 
     @property
-    def op(self) -> str:
-        return str(self.__struct_config__.tag)
-
-    @property
-    def tree(self) -> Tree:
-        return parse(self.epilogue)
-
-    @property
-    def element_bytes(self) -> int:
-        return DTYPES[self.dtype].size
-
-    @property
-    def sum_dtype(self) -> str:
-        return sum_dtype(self.dtype)
-
-    @property
-    def compute_dtype(self) -> str:
-        """The type of the epilogue's arithmetic."""
-        return "fp64" if self.dtype == "fp64" else "fp32"
+    def listed(self) -> int:
+        """How many independent products one launch is given, or 0."""
+        return 0
 
     @property
     def out_columns(self) -> int:
         return self.n // 2 if self.tree.gated else self.n
-
-    @property
-    def matrix_element_bytes(self) -> list[int]:
-        """Element sizes of the epilogue's [m, n] outputs and operands."""
-        tree = self.tree
-        outputs = [self.output_dtype(output) for output in tree.outputs if output.is_matrix]
-        inputs = [
-            dtype for operand, dtype in zip(tree.operands, self.operand_dtypes, strict=True) if operand.index == "mn"
-        ]
-        return [DTYPES[dtype].size for dtype in outputs + inputs]
 
     @property
     def flops(self) -> int:
@@ -198,7 +140,7 @@ class GroupedGemm(Gemm, frozen=True, kw_only=True, tag="grouped_gemm"):
         super().__post_init__()
         self._choose("ragged", "m", "k", "list")
         self._choose("scaling", *(("none", "block") if self.ragged == "m" else ("none",)))
-        self._set("group_sizes", tuple(_size("a group size", size) for size in self.group_sizes))
+        self._set("group_sizes", tuple(checked_size("a group size", size) for size in self.group_sizes))
         if self.ragged == "k" and self.tree.gated:
             raise InputError("gate and up do not apply to a product with ragged K")
         if self.batch != 1:
@@ -208,6 +150,14 @@ class GroupedGemm(Gemm, frozen=True, kw_only=True, tag="grouped_gemm"):
                 f"group_sizes must be {self.groups} sizes that add up to at most {self.ragged_size}, "
                 f"not {len(self.group_sizes)} that add up to {sum(self.group_sizes)}"
             )
+
+    @property
+    def ragged_axis(self) -> str:
+        return self.ragged
+
+    @property
+    def listed(self) -> int:
+        return self.groups if self.ragged == "list" else 0
 
     @property
     def ragged_size(self) -> int:
@@ -229,10 +179,22 @@ class GroupedGemm(Gemm, frozen=True, kw_only=True, tag="grouped_gemm"):
         return self._bytes_moved(1, self.groups) if self.ragged == "k" else self._bytes_moved(self.active_groups, 1)
 
 
-Problem = Gemm | GroupedGemm
+class ImplicitGemm(Gemm, frozen=True, kw_only=True, tag="implicit_gemm"):
+    """A convolution as its kernel sees it. One factor is the patches of an image, which no memory holds as a matrix."""
 
+    patches: str  # "a" or "b"
+    rank: int  # spatial axes
+    phases: int  # above 1, the sizes are those of a typical phase of a strided data gradient
+    array_bytes: int
 
-def _size(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value <= MAX_SIZE:
-        raise InputError(f"{name} must be a whole number from 0 to {MAX_SIZE}, not {value!r}")
-    return operator.index(value)
+    @property
+    def ragged_axis(self) -> str:
+        return "list" if self.phases > 1 else ""
+
+    @property
+    def listed(self) -> int:
+        return self.batch if self.phases > 1 else 0
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.array_bytes

@@ -1,0 +1,96 @@
+"""Encodes the tensor maps through which a kernel loads its factors, and stores its outputs."""
+
+import ctypes
+from math import prod
+from typing import Any
+
+from autotune.builder import params
+from autotune.footprint import Footprint, repacked_factors, strip_bytes
+from autotune.problems import ImplicitGemm
+from autotune.runtime import driver
+from autotune.runtime.description import Lines, Patches, Product
+from autotune.runtime.launch import Launch
+from autotune.runtime.passes import Passes
+
+
+def set_map(launch: Launch, tensor_map: Any, lines: Lines, inner: int, outer: int, element_type: str = "") -> None:
+    """For boxes that fill `outer` lines of `inner` elements, strip by strip."""
+    matrix, size = lines.matrix, lines.matrix.element_bytes
+    extents = lines.inner, lines.outer, max(lines.batches, 1) if matrix.stride_batch else 1
+    strides = matrix.stride_m * size, (matrix.stride_batch or matrix.stride_m) * size
+    strip, element_type = strip_bytes(inner * size), element_type or f"UINT{8 * size}"
+    box = strip // size, outer, 1
+    handle = driver.encode_tiled_map(ctypes.addressof(tensor_map), element_type, extents, strides, box, strip)
+    launch.maps.append((handle, matrix.slot, matrix.offset))
+
+
+def set_factors(launch: Launch, block: Any, product: Product, footprint: Footprint, passes: Passes) -> None:
+    """`product` is already swapped, if the config swaps."""
+    problem, config = footprint.problem, footprint.config
+    size, tensor_maps = problem.element_bytes, (block.map_a, block.map_b)
+    # wgmma would truncate fp32 to tf32; TMA rounds it.
+    element_type = "TFLOAT32" if config.mainloop == "wgmma" and size == 4 else f"UINT{8 * size}"
+    boxes = []  # (inner, outer) of what one block loads
+    for k_major, segment, sharers in zip(
+        footprint.k_major, (footprint.segment_m, footprint.segment_n), config.cluster[::-1], strict=True
+    ):
+        boxes.append((config.tile[2], segment // sharers) if k_major else (segment, config.tile[2] // sharers))
+    if product.patches and isinstance(problem, ImplicitGemm):
+        side = int((problem.patches == "b") != config.swap)
+        _set_patches(launch, tensor_maps[side], product.patches, boxes[side][1], element_type)
+        _set_geometry(block.geometry, product.patches)
+        set_map(launch, tensor_maps[1 - side], product.patches.other, *boxes[1 - side], element_type)
+        return
+    factors = _readable_factors(product, footprint, passes)
+    block.a_is_batched, block.b_is_batched = (lines.matrix.stride_batch != 0 for lines in factors)
+    for tensor_map, lines, box in zip(tensor_maps, factors, boxes, strict=True):
+        if problem.ragged_axis == "k":  # the third axis steps along K too
+            lines = lines._replace(
+                matrix=lines.matrix._replace(stride_batch=lines.matrix.stride_m), batches=lines.outer
+            )
+        set_map(launch, tensor_map, lines, *box, element_type)
+    for tensor, scales in zip((block.scales_a, block.scales_b), product.scales, strict=False):
+        launch.set_tensor(tensor, scales)
+
+
+def _readable_factors(product: Product, footprint: Footprint, passes: Passes) -> list[Lines]:
+    if not (product.k and product.batch):  # only what lies outside the map is read, but it needs an address
+        return [Lines(passes.plan.workspace.reserve(16, product.a.dtype)._replace(stride_m=16), 1, 1, 1)] * 2
+    rows, factors = (product.m << footprint.gated_m, product.n << footprint.gated_n), []
+    for matrix, count, k_major in zip((product.a, product.b), rows, footprint.k_major, strict=True):
+        lines = (matrix, count, product.k) if k_major else (matrix.transposed, product.k, count)
+        factors.append(Lines(*lines, product.batch))
+    repacked = repacked_factors(footprint.problem, footprint.config.transpose_pass)[
+        :: -1 if footprint.config.swap else 1
+    ]
+    sides = [side for side in (0, 1) if repacked[side]]
+    for side, copy in zip(sides, passes.repacked([factors[side] for side in sides]), strict=True):
+        factors[side] = factors[side]._replace(matrix=copy)
+    return factors
+
+
+def _set_patches(launch: Launch, tensor_map: Any, patches: Patches, pixels: int, element_type: str) -> None:
+    (start, extents, strides), axes = patches.image, patches.axes[::-1]
+    handle = driver.encode_im2col_map(
+        ctypes.addressof(tensor_map),
+        element_type,
+        extents,
+        [stride * start.element_bytes for stride in strides],
+        [(axis.lower, axis.upper, axis.stride) for axis in axes],
+        (128 // start.element_bytes, pixels),
+    )
+    launch.maps.append((handle, start.slot, start.offset))
+
+
+def _set_geometry(geometry: Any, patches: Patches) -> None:
+    for i, axis in enumerate(patches.axes[::-1]):
+        geometry.outputs[i], geometry.taps[i] = params.divisor(axis.outputs), params.divisor(axis.taps)
+        geometry.strides[i], geometry.dilations[i], geometry.lower[i] = axis.stride, axis.dilation, axis.lower
+    for i, step in enumerate(patches.tap_steps[::-1]):
+        geometry.tap_steps[i] = step
+    geometry.strips = params.divisor(max(patches.strips, 1))
+    geometry.strip_count, geometry.first_tap = (
+        patches.strips * prod(axis.taps for axis in patches.axes),
+        patches.first_tap,
+    )
+    geometry.group_channels, geometry.group_rows = patches.group_channels, patches.group_rows

@@ -1,0 +1,47 @@
+// One factor, by tiled TMA. Blocks that need the same tile each load a slice of it and multicast that to the rest.
+#pragma once
+#include "loaders/factor_tile.cuh"
+#include "ptx/tma.cuh"
+#include "ring.cuh"
+
+// Which blocks of the cluster need the same tile of factor a, or of b.
+template <bool IS_A> struct Sharers {
+  static constexpr int COUNT = IS_A ? CLUSTER_N : CLUSTER_M, STEP = IS_A ? CLUSTER_M : 1;
+
+  static constexpr u32 pattern(int count) { return count ? pattern(count - 1) << STEP | 1 : 0; }
+  static INLINE u32 slice() { return IS_A ? rank_n() : rank_m(); }
+  static INLINE u16 ranks() { return pattern(COUNT) << (cluster_rank() - slice() * STEP); }
+};
+
+template <class Tile> struct TiledFactor {
+  using Shared = Sharers<Tile::IS_A>;
+  static constexpr int SHARERS = Shared::COUNT;
+  const TensorMap& map;
+  int start, outputs, batch;
+
+  // Calls visit(coordinates, offset in the tile) for each of this block's boxes.
+  template <class Visit> INLINE void for_each_box(int k, Visit visit) const {
+    constexpr int STRIP = Tile::Layout::STRIP;
+    if constexpr (Tile::K_MAJOR) {
+      const int first = Shared::slice() * (Tile::SEGMENT / SHARERS);
+      UNROLL for (int step = 0; step < TILE_K; step += STRIP)
+        UNROLL for (int row = 0; row < Tile::ROWS; row += Tile::SEGMENT)
+          visit({k + step, Tile::source_row(start, row, outputs) + first, batch}, Tile::origin(row + first, step));
+    } else {
+      const int first = Shared::slice() * (TILE_K / SHARERS);
+      UNROLL for (int row = 0; row < Tile::ROWS; row += STRIP)
+        visit({Tile::source_row(start, row, outputs), k + first, batch}, Tile::origin(row, first));
+    }
+  }
+
+  INLINE void load(int k, u32 tile, u32 barrier) const {
+    for_each_box(k, [&](Coordinates at, u32 offset) {
+      if constexpr (SHARERS == 1) tma_load(map, at, tile + offset, barrier);
+      else tma_load_multicast(map, at, tile + offset, barrier, Shared::ranks());
+    });
+  }
+
+  INLINE void prefetch(int k) const {
+    for_each_box(k, [&](Coordinates at, u32) { tma_prefetch_to_l2(map, at); });
+  }
+};
