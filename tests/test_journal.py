@@ -30,6 +30,16 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_can_grow(tmp_path):
         assert read_with_optuna_alone(tmp_path) == ([1, 3] if data[:length].count(b"\n") == 2 else [3])
 
 
+def test_parameters_are_kept_for_optuna_and_not_read_back(tmp_path):
+    distributions = {"stages": optuna.distributions.CategoricalDistribution(("3", "4"))}
+    with open_storage(tmp_path) as storage:
+        study = optuna.create_study(storage=storage)
+        study.add_trial(optuna.create_trial(value=1, params={"stages": "4"}, distributions=distributions))
+        assert not study.best_params
+    plain = optuna.storages.JournalStorage(JournalFileBackend(str(tmp_path / FILE_NAME)))
+    assert optuna.load_study(study_name=None, storage=plain).best_params == {"stages": "4"}
+
+
 def test_writers_see_each_other_across_a_torn_tail(tmp_path):
     with open_storage(tmp_path) as first, open_storage(tmp_path) as second:
         add(first, 1)

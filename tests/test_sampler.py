@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from autotune.report.measurements import Trial
-from autotune.tuning.guided import GuidedSampler
+from autotune.tuning.guided import PATIENCE, GuidedSampler
 from autotune.tuning.history import StoredHistory
 from autotune.tuning.sampler import FAILED, Axes, ExhaustiveSampler, RandomSampler, TpeSampler
 from autotune.tuning.study import ProblemStudy
-from tests.fake_task import FakeTask, problem
+from tests.fake_task import FINE, FakeTask, problem
 
 SAMPLERS = {
     "guided": lambda task, seed, trials: GuidedSampler(task, seed, trials, {}),
@@ -86,7 +86,15 @@ def test_guided_starts_diverse_and_ends_on_variations():
     assert task.estimate_us(asked[0]) < 1.02 * min(map(task.estimate_us, candidates))
     assert len({config.tile for config in asked[:8]}) >= 5
     assert candidates.issuperset(asked[:28])
-    assert sum(config not in candidates for config in asked[28:]) >= 12
+    assert sum(config not in candidates for config in asked[28:]) >= 8
+
+
+def test_guided_gives_up_on_fine_axes_that_change_nothing():
+    task = FakeTask(problem())
+    plain = {axis: values[0] for axis, values in FINE.items()}
+    asked = search(GuidedSampler(task, 0, 48, {}), 48, lambda config: task.true_us(replace(config, **plain)))
+    varied = set(asked) - set(task.candidates())
+    assert 0 < len(varied) <= PATIENCE * len(FINE)
 
 
 def test_guided_borrows_legal_winners_from_the_nearest_problems():

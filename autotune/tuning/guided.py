@@ -1,6 +1,7 @@
 """The default sampler: the cost model, corrected by the trials so far, and then the leaders' variations."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -20,8 +21,12 @@ EXPLORING_OPTIMISM = 2.0  # deviations below the predicted time
 REFINING_OPTIMISM = 1.0
 JITTER = 0.003  # in log(time): the seed settles near ties
 LEADERS = 3
+PATIENCE = 2  # tries of one kind of fine variation, unless one has helped
+HELPED = 0.995  # of the time of the config that was varied
 SIMILAR_PROBLEMS = 3
 MAX_BORROWED = 4
+
+Kind = frozenset[str]  # the axes that a variation changes
 
 
 def problem_distance(first: Problem, second: Problem) -> float:
@@ -46,12 +51,18 @@ class GuidedSampler(ConfigSampler):
         self._first = list(filter(task.is_legal, self.axes.covered(first)))
         self._borrowed = 0
         self._distances: dict[Problem, float] = {}
-        self._variations: dict[Config, list[Config]] = {}
+        self._variations: dict[Config, dict[Config, Kind]] = {}
+        self._varied: dict[Config, tuple[Config, Kind]] = {}  # by each variation tried, what it varied and how
 
-    def _variations_of(self, config: Config) -> list[Config]:
+    def _variations_of(self, config: Config) -> dict[Config, Kind]:
         if config not in self._variations:
             legal = self.task.is_legal(config)  # a resumed trial may predate a rule
-            self._variations[config] = self.axes.covered(self.task.variations(config)) if legal else []
+            self._variations[config] = {
+                each: frozenset(
+                    axis for axis in self.axes.distributions if getattr(each, axis) != getattr(config, axis)
+                )
+                for each in self.axes.covered(self.task.variations(config) if legal else ())
+            }
         return self._variations[config]
 
     @cached_property
@@ -66,13 +77,27 @@ class GuidedSampler(ConfigSampler):
         surrogate.add(self.candidates)
         return surrogate
 
-    def _refinements(self) -> list[Config]:
+    def _refinements(self) -> dict[Config, tuple[Config, Kind]]:
         """Untried variations of the fastest config in each of the fastest few families."""
         passed = {config: time_us for config, time_us in self.times_us.items() if time_us and time_us != FAILED}
         leaders: dict[tuple[object, ...], Config] = {}
         for config in sorted(passed, key=passed.__getitem__):
             leaders.setdefault(tuple(getattr(config, axis) for axis in SHAPE_AXES), config)
-        return self.untried(each for leader in [*leaders.values()][:LEADERS] for each in self._variations_of(leader))
+        futile = self._futile_kinds()
+        return {
+            config: (leader, kind)
+            for leader in [*leaders.values()][:LEADERS]
+            for config, kind in self._variations_of(leader).items()
+            if config not in self.times_us and kind not in futile
+        }
+
+    def _futile_kinds(self) -> set[Kind]:
+        """On a given problem most fine axes change nothing, and their trials are better spent on other shapes."""
+        tries = Counter(kind for _, kind in self._varied.values() if kind.isdisjoint(SHAPE_AXES))
+        for config, (leader, kind) in self._varied.items():
+            if (self.times_us.get(config) or FAILED) < HELPED * (self.times_us[leader] or FAILED):
+                del tries[kind]
+        return {kind for kind, count in tries.items() if count >= PATIENCE}
 
     def _borrow(self) -> Config | None:
         winners = {problem: config for problem, config in dict(self._winners).items() if problem != self.task.problem}
@@ -92,15 +117,16 @@ class GuidedSampler(ConfigSampler):
         if not refining and len(self.times_us) % 2 and self._borrowed < MAX_BORROWED and (borrowed := self._borrow()):
             self._borrowed += 1
             return borrowed
-        refinements = self._refinements() if refining else []
+        refinements = self._refinements() if refining else {}
         surrogate = self._surrogate
         surrogate.add([*self.times_us, *refinements])
         mean, deviation = surrogate.predict(self.times_us)
-        eligible = [surrogate.rows[config] for config in refinements]
-        # While refining, another candidate is tried only if it is expected to be better than a variation might be.
-        bounds = mean - (0 if refinements else EXPLORING_OPTIMISM) * deviation
-        bounds[len(self.candidates) :] = math.inf
-        bounds[eligible] = mean[eligible] - REFINING_OPTIMISM * deviation[eligible]
+        eligible = [*range(len(self.candidates)), *(surrogate.rows[config] for config in refinements)]
+        bounds = np.full(len(mean), math.inf)
+        bounds[eligible] = (mean - (REFINING_OPTIMISM if refinements else EXPLORING_OPTIMISM) * deviation)[eligible]
         bounds += np.random.default_rng([self.seed, len(self.times_us)]).normal(0, JITTER, len(bounds))
         bounds[[surrogate.rows[config] for config in self.times_us]] = math.inf
-        return surrogate.configs[int(bounds.argmin())]
+        chosen = surrogate.configs[int(bounds.argmin())]
+        if chosen in refinements:
+            self._varied[chosen] = refinements[chosen]
+        return chosen

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from optuna.storages.journal import BaseJournalBackend
 from autotune.errors import InputError
 
 FILE_NAME = "study.journal"
+# They are written for Optuna's own tools. Each trial repeats every axis, which read back takes a megabyte a problem.
+UNREAD_FIELDS = ("params", "distributions")
 
 
 class Journal(BaseJournalBackend):
@@ -32,26 +35,25 @@ class Journal(BaseJournalBackend):
         finally:
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
-    def _read(self, start: int, end: int) -> bytes:
-        return os.pread(self._descriptor, end - start, start) if end > start else b""
-
     def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
-        with self._locked() as size:
-            *lines, _torn_tail = self._read(self._offsets[log_number_from], size).split(b"\n")
         del self._offsets[log_number_from + 1 :]
         logs = []
-        for line in lines:
-            try:
-                logs.append(json.loads(line))
-            except ValueError:
-                raise InputError(f"line {len(self._offsets)} of {FILE_NAME} is damaged: delete the file") from None
-            self._offsets.append(self._offsets[-1] + len(line) + 1)
+        with self._locked(), open(self._descriptor, "rb", closefd=False) as file:
+            file.seek(self._offsets[-1])
+            for line in takewhile(lambda line: line.endswith(b"\n"), file):
+                try:
+                    log = json.loads(line)
+                    logs.append({key: value for key, value in log.items() if key not in UNREAD_FIELDS})
+                except (ValueError, AttributeError):
+                    raise InputError(f"line {len(self._offsets)} of {FILE_NAME} is damaged: delete the file") from None
+                self._offsets.append(self._offsets[-1] + len(line))
         return logs
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
         data = "".join(json.dumps(log, separators=(",", ":")) + "\n" for log in logs).encode()
         with self._locked() as size:
-            whole_bytes = self._offsets[-1] + self._read(self._offsets[-1], size).rfind(b"\n") + 1
+            unread = os.pread(self._descriptor, max(size - self._offsets[-1], 0), self._offsets[-1])
+            whole_bytes = self._offsets[-1] + unread.rfind(b"\n") + 1
             if whole_bytes < size:
                 os.ftruncate(self._descriptor, whole_bytes)
             while data:  # no fsync: the page cache outlives the process
