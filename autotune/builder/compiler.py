@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from autotune.paths import KERNELS
 _OPTIONS = ("-std=c++17", "-default-device", "--ptxas-options=-v", "--diag-suppress=177,550,186")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _building: dict[str, threading.Lock] = {}
+_loading = threading.Lock()
 
 
 class Binary(msgspec.Struct, frozen=True):
@@ -28,6 +30,13 @@ class Binary(msgspec.Struct, frozen=True):
     registers: int
     spill_bytes: int
     serialised: bool  # ptxas made each wgmma wait for the one before: right, but several times slower
+
+
+class Bundled:
+    """Set by the loaded tables."""
+
+    binaries: Mapping[str, Binary] = {}  # by source_key
+    only = False  # nothing may be compiled, or read from the cache
 
 
 def cache_folder() -> Path:
@@ -40,6 +49,8 @@ def _nvrtc() -> Any:
         from cupy.cuda import nvrtc
     except ImportError as error:
         raise BuildError(f"compiling needs CuPy; install gpu-autotune[cu13] or [cu12] ({error})") from error
+    with _loading:  # a second thread could otherwise compile before NVRTC's built-ins have been loaded
+        nvrtc.getVersion()
     return nvrtc
 
 
@@ -48,15 +59,22 @@ def compiler_version() -> str:
     return "NVRTC {}.{}".format(*_nvrtc().getVersion())
 
 
+def source_key(source: str, target: str) -> str:
+    """Names a kernel without asking the compiler, which a server with a bundle need not have."""
+    return hashlib.sha256(repr((source, target, _OPTIONS, kernel_source_hash())).encode()).hexdigest()
+
+
 def binary_key(source: str, target: str) -> str:
-    return hashlib.sha256(
-        repr((source, target, _OPTIONS, compiler_version(), kernel_source_hash())).encode()
-    ).hexdigest()
+    return hashlib.sha256((source_key(source, target) + compiler_version()).encode()).hexdigest()
 
 
 @lru_cache(maxsize=4096)
 def build(source: str, target: str) -> Binary:
     """Thread-safe. A cache that is damaged or cannot be written is a miss."""
+    if bundled := Bundled.binaries.get(source_key(source, target)):
+        return bundled
+    if Bundled.only:
+        raise BuildError("this kernel is in no loaded bundle, and compile=False forbids building it")
     key = binary_key(source, target)
     with _building.setdefault(key, threading.Lock()):  # configs that differ only at run time share one build
         return _cached_or_compiled(source, target, key)

@@ -1,4 +1,4 @@
-"""`autotune table merge`, `diff` and `check`."""
+"""`autotune table merge`, `diff`, `check` and `bundle`."""
 
 import sys
 from collections import Counter
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 NOTABLE_CHANGE = 0.05  # of a time, beyond both spreads: two runs on one GPU differ by a few percent
 
-table = typer.Typer(help="Merge, compare and re-check tables.", no_args_is_help=True)
+table = typer.Typer(help="Merge, compare, re-check and bundle tables.", no_args_is_help=True)
 
 
 @table.command()
@@ -27,19 +27,20 @@ def merge(
     out: Annotated[Path, typer.Option("--out", "-o", help="The merged table. If it exists, it is merged too.")],
 ) -> None:
     """Keep, for each problem and device, the entry with the better ratio to its own run's library time."""
-    from autotune.runtime.table import better, read_table, update_table
+    from autotune.runtime.bundle import table_in
+    from autotune.runtime.table import better, update_table
 
-    entries = [entry for path in tables for entry in read_table(path).entries]
+    entries = [entry for path in tables for entry in table_in(path).entries]
     print(f"{out}: {len(update_table(out, entries, prefer=better).entries)} entries")
 
 
 @table.command()
 def diff(old: Path, new: Path) -> None:
     """Show the entries that were added, removed or changed."""
-    from autotune.runtime.table import read_table
+    from autotune.runtime.bundle import table_in
     from autotune.workloads import problem_text
 
-    before, after = ({entry.key: entry for entry in read_table(path).entries} for path in (old, new))
+    before, after = ({entry.key: entry for entry in table_in(path).entries} for path in (old, new))
     counts = Counter[str]()
     for key, entry in (before | after).items():
         was, now = before.get(key), after.get(key)
@@ -55,10 +56,10 @@ def diff(old: Path, new: Path) -> None:
 @table.command()
 def check(path: Annotated[Path, typer.Argument(metavar="TABLE")]) -> None:
     """Verify and time this GPU's entries again, as after a driver upgrade. Exits 1 if one fails."""
-    from autotune.runtime.table import read_table
+    from autotune.runtime.bundle import table_in
     from autotune.workloads import problem_text
 
-    stored = read_table(path).entries
+    stored = table_in(path).entries
     device = bench.required_gpu()
     entries = [entry for entry in stored if entry.device == device]
     if not entries:
@@ -71,6 +72,23 @@ def check(path: Annotated[Path, typer.Argument(metavar="TABLE")]) -> None:
     print(f"\nMeasured on {device.name}. Entries of other devices, not checked: {len(stored) - len(entries)}.")
     bench.print_missing_baselines(filter(None, fresh))
     bench.exit_if_failed(fresh.count(None), len(entries))
+
+
+@table.command()
+def bundle(
+    path: Annotated[Path, typer.Argument(metavar="TABLE", help="A table, or a bundle to build again.")],
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="By default, TABLE with the suffix .bundle.")] = None,
+) -> None:
+    """Pack a table with its compiled kernels, for autotune.load(BUNDLE, compile=False). Needs no GPU."""
+    from autotune.runtime.bundle import is_bundle, table_in
+    from autotune.runtime.bundling import write_bundle
+
+    source, out = table_in(path), out or path.with_suffix(".bundle")
+    if out.exists() and not is_bundle(out):
+        raise InputError(f"{out} exists and is not a bundle; choose another --out")
+    kernels = write_bundle(source, out)
+    print(f"{out}: {len(source.entries)} entries, {kernels} kernels")
+    print("A bundle is code that runs on your GPU. Load one only from where you would install a package.")
 
 
 def _times(entry: "Entry") -> str:

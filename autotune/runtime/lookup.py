@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -11,12 +12,14 @@ from typing import Literal
 import msgspec
 
 from autotune import paths
+from autotune.builder.compiler import Bundled, source_key
 from autotune.builder.toolchain import kernel_source_hash
 from autotune.config import Config
 from autotune.device import Device
-from autotune.errors import InputError
+from autotune.errors import BuildError, InputError
 from autotune.files import PathLike
 from autotune.problems import Problem
+from autotune.runtime.bundle import LoadedBundle, is_bundle
 from autotune.runtime.index import Found, LoadedTable, fields_text, warn_if_tuned_otherwise
 from autotune.runtime.table import Entry, Table, read_table
 
@@ -34,9 +37,19 @@ class Choice(msgspec.Struct, frozen=True):
     reason: str
 
 
-def load(table: PathLike | Table) -> Table:
-    """Lay a table over those already loaded. Loading a file again replaces its earlier contents."""
-    added = LoadedTable(f"the table at {id(table):#x} in memory", table) if isinstance(table, Table) else _read(table)
+def load(table: PathLike | Table, *, compile: bool = True) -> Table:
+    """Lay a table or a bundle over those already loaded. Loading a file again replaces its earlier contents.
+
+    A bundle is code: trust it as you would a package. With compile=False, calls use only the loaded bundles' kernels.
+    """
+    if isinstance(table, Table):
+        added = LoadedTable(f"the table at {id(table):#x} in memory", table)
+    else:
+        added = _read(table, compile=compile)
+    if not compile:
+        if not isinstance(added, LoadedBundle):
+            raise InputError(f"compile=False needs a bundle, but {added.name} is a table; run `autotune table bundle`")
+        _prepare_to_serve(added.table)
     with _lock:
         _use([added, *(old for old in _loaded if old.name != added.name)])
     return added.table
@@ -46,7 +59,13 @@ def unload() -> None:
     """Forget every loaded table. AUTOTUNE_TABLES and the shipped tables are read again at the next lookup."""
     with _lock:
         _default_tables.cache_clear()
+        Bundled.binaries = {}
         _use([])
+
+
+def tables() -> list[LoadedTable]:
+    """In their order of precedence."""
+    return _loaded + _default_tables()
 
 
 def on_load(callback: Callable[[], object]) -> None:
@@ -63,16 +82,34 @@ def _use(tables: list[LoadedTable]) -> None:
     # A new memo for each set of tables: a lookup that is under way can then fill only the old one.
     global _loaded, _memo
     _loaded, _memo = tables, _memo_over(tables)
+    Bundled.only = any(not bundle.compile for bundle in _bundles(tables))
     for callback in _callbacks:
         callback()
+
+
+def _prepare_to_serve(table: Table) -> None:
+    """Imports now what a server's first request would wait for."""
+    from autotune.search_spaces import space_for
+
+    for module in ("builder.cost", "runtime.calls", "runtime.conv_calls"):
+        import_module(f"autotune.{module}")
+    for arch in {entry.device.arch for entry in table.entries}:
+        space_for(arch)
+    _default_tables()
+
+
+def _bundles(tables: list[LoadedTable]) -> list[LoadedBundle]:
+    return [table for table in tables if isinstance(table, LoadedBundle)]
 
 
 def _memo_over(tables: list[LoadedTable]) -> Callable[[Problem, str | None, int | Device | None], Choice]:
     return lru_cache(MEMO_SIZE)(partial(_choose, tables))
 
 
-def _read(path: PathLike, *, shipped: bool = False) -> LoadedTable:
+def _read(path: PathLike, *, shipped: bool = False, compile: bool = True) -> LoadedTable:
     name = f"the shipped {Path(path).name}" if shipped else str(Path(path).absolute())
+    if is_bundle(path):
+        return LoadedBundle(name, path, compile=compile)
     return LoadedTable(name, read_table(path), shipped=shipped)
 
 
@@ -89,6 +126,7 @@ def _default_tables() -> list[LoadedTable]:
 def _choose(loaded: list[LoadedTable], problem: Problem, arch: str | None, device: int | Device | None) -> Choice:
     if not isinstance(problem, Problem):
         raise InputError(f"lookup takes a problem such as autotune.Gemm(m=16, n=4096, k=4096), not {problem!r}")
+    problem = problem.key
     search = _Search(loaded + _default_tables(), problem, arch, device)
     warn_if_tuned_otherwise(search.tables, problem)
     return search.own_entry() or search.neighbour_or_model()
@@ -130,7 +168,10 @@ class _Search:
             doublings = found.doublings + found.other_weights
             return estimate_us(found.entry.config) * (1 + PENALTY_PER_DOUBLING * doublings)
 
-        modelled = cost.model_choice(self.problem, self.device)
+        if Bundled.only:
+            modelled = min(self._bundled_configs(), key=estimate_us)
+        else:
+            modelled = cost.model_choice(self.problem, self.device)
         best = min(islice(self._neighbours(), NEIGHBOURS), key=penalised_us, default=None)
         if best and estimate_us(best.entry.config) <= MODEL_MARGIN * estimate_us(modelled):
             return self._choice(best, "nearest")
@@ -138,6 +179,24 @@ class _Search:
         if best:
             why = f"it expects the winner for {self._source(best)} to be over {MODEL_MARGIN - 1:.0%} slower"
         return Choice(modelled, "model", None, self._sentence(f"The cost model's choice, not measured: {why}"))
+
+    def _bundled_configs(self) -> list[Config]:
+        offered = [config for bundle in _bundles(self.tables) for config in bundle.configs_for(self.problem)]
+        if usable := [config for config in offered if self._obstacle(config) is None]:
+            return usable
+        raise BuildError(
+            f"no loaded bundle has a kernel for {self.problem}, and compile=False forbids building one; "
+            "tune a problem with these types, layouts and epilogue, and bundle the table again"
+        )
+
+    def _obstacle(self, config: Config) -> object:
+        refusal = self.space.refusal(self.problem, config)
+        if refusal is None and Bundled.only:
+            from autotune.builder.product_source import product_source
+
+            if source_key(product_source(self.problem, config), self.space.target) not in Bundled.binaries:
+                return "whose kernel is in no loaded bundle"
+        return refusal
 
     def _precedence(self, found: Found) -> tuple[bool | int, ...]:
         device, depth = found.entry.device, self.tables.index(found.table)
@@ -157,7 +216,7 @@ class _Search:
 
     def _legal(self, candidates: Iterable[Found]) -> Iterator[Found]:
         for found in candidates:
-            refusal = self.space.refusal(self.problem, found.entry.config)
+            refusal = self._obstacle(found.entry.config)
             if refusal is None:
                 yield found
             elif not found.doublings:

@@ -1,0 +1,138 @@
+"""Compiles all that a table's problems can need, at any size and alignment, and writes it as a bundle."""
+
+import io
+import warnings
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from autotune.builder import compiler, cost, pass_source
+from autotune.builder.product_source import product_source
+from autotune.config import Config
+from autotune.device import Device
+from autotune.files import PathLike, write_atomically
+from autotune.problems import Conv, Gemm, Problem
+from autotune.runtime.bundle import Kernels, current_header, kind_of
+from autotune.runtime.describe_conv import NAMES, describe_conv
+from autotune.runtime.description import Description
+from autotune.runtime.dispatch import described
+from autotune.runtime.launch import Launch
+from autotune.runtime.operands import View
+from autotune.runtime.passes import Passes
+from autotune.runtime.table import Table
+from autotune.search_spaces import space_for
+
+# A fallback is chosen for these sizes. Only topk_softmax makes legality depend on one, and 256 is its widest n.
+TYPICAL_SIZES = {"m": 16384, "n": 256, "k": 1024}
+
+
+def write_bundle(table: Table, path: PathLike) -> int:
+    """Returns the number of kernels."""
+    sources: set[tuple[str, str]] = set()  # with their targets
+    families: dict[tuple[Problem, str], Device] = {}
+    for entry in table.entries:
+        space = space_for(entry.device.arch)
+        if refusal := space.refusal(entry.problem, entry.config):
+            warnings.warn(f"the entry for {entry.problem} is kept without its kernel: {refusal}", stacklevel=2)
+        else:
+            sources.add((product_source(entry.problem, entry.config), space.target))
+        problems = {entry.problem.key: None}
+        for description in _conv_calls(entry.problem) if isinstance(entry.problem, Conv) else ():
+            problems[description.problem.key] = None
+            sources.update((source, space.target) for source in _PassSources(description).sources)
+        for problem in problems:
+            variants = _variants(problem) if isinstance(problem, Gemm) else [problem]
+            families.update({(variant, space.target): entry.device for variant in variants})
+    fallbacks: dict[str, list[Config]] = defaultdict(list)
+    for (problem, target), device in families.items():
+        known, space = fallbacks[kind_of(problem)], space_for(device.arch)
+        legal = (config for config in known if space.refusal(problem, config) is None)
+        # A TMA store is worth a config of its own, but alignments of a and b change only the passes.
+        fitting = (each for each in legal if (each.epilogue_schedule == "tma") != problem.gemm.is_misaligned("out"))
+        if (config := next(fitting, None) or cost.best_with(problem, device, {})) not in known:
+            known.append(config)
+        sources.update((source, target) for source in (product_source(problem, config), *_pass_sources(problem)))
+    with ThreadPoolExecutor() as pool:
+        built = pool.map(lambda each: (compiler.source_key(*each), compiler.build(*each)), sorted(sources))
+        kernels = Kernels(dict(built), fallbacks)
+    members = {
+        "bundle.json": msgspec.json.encode(current_header()),
+        "table.json": msgspec.json.encode(table),
+        "kernels": msgspec.msgpack.encode(kernels),
+    }
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in members.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)  # undated, so that builds repeat
+    write_atomically(path, buffer.getvalue())
+    return len(sources)
+
+
+def _variants(problem: Gemm) -> Iterator[Problem]:
+    """What the same call becomes at other sizes and addresses, as far as a kernel's source can tell."""
+    fields: dict[str, Any] = asdict(problem) | TYPICAL_SIZES | {"batch": 1}
+    groups = ((1, 9) if problem.ragged_axis == "list" else (8,)) if problem.ragged_axis else (None,)
+    # A single row or column has no layout of its own, and counts as having K contiguous.
+    layouts = product(sorted({problem.a_layout, "row"}), sorted({problem.b_layout, "col"}))
+    # An odd half of a gated product has its b transposed.
+    widths = (256, 254) if problem.tree.gated and problem.scaling == "none" else (256,)
+    for (a_layout, b_layout), misaligned, count, n in product(layouts, ("none", "out"), groups, widths):
+        grouping: dict[str, Any] = {} if count is None else {"groups": count, "group_sizes": ()}
+        changes: dict[str, Any] = {"a_layout": a_layout, "b_layout": b_layout, "misaligned": misaligned, "n": n}
+        yield type(problem)(**fields | grouping | changes)
+
+
+def _conv_calls(problem: Conv) -> Iterator[Description]:
+    """At any batch, layout and alignment. Other sizes are compiled into the passes that rearrange its arrays."""
+    names, tree = NAMES[type(problem)], problem.tree
+    options = problem.out_dtype, problem.epilogue, problem.precision, problem.deterministic
+    padding = tuple(zip(problem.padding, problem.padding_end or problem.padding, strict=True))
+    placings = ((True, 0), (True, problem.element_bytes), (False, 0))  # channels last?, and the address
+    for batch, *placed in product((1, 2), placings, placings):
+        sized = replace(problem, batch=batch)
+        shapes, result = dict(zip(("x", "w", "dy"), sized.shapes, strict=True)), sized.result_shape
+        views = [_image(shapes[name], problem.dtype, *each) for name, each in zip(names, placed, strict=True)]
+        operand_shapes = {"": (), "m": (result[0], *result[2:]), "n": result[1:2]}
+        operands = [
+            _image(result, dtype, placed[0][0], 0) if index == "mn" else View.packed(operand_shapes[index], dtype, 0)
+            for (_, index, _), dtype in zip(tree.operands, problem.operand_dtypes, strict=True)
+        ]
+        settings = type(problem), result, problem.stride, padding, problem.dilation, problem.groups
+        for affine_dtype in {problem.dtype, problem.compute_dtype} if problem.input_activation else ("",):
+            affine = [View.packed([problem.in_channels], affine_dtype, 0)] * 2 * problem.input_activation
+            inputs = (*names, "input_scale", "input_bias")[: 2 + len(affine)]
+            form = describe_conv, options, settings, inputs, tuple(each.name for each in tree.operands), 1, 0
+            yield described(form, [*views, *affine, *operands])[1]
+
+
+def _image(shape: Sequence[int], dtype: str, channels_last: bool, pointer: int) -> View:
+    if not channels_last:
+        return View.packed(shape, dtype, 0, pointer)
+    last = len(shape) - 1
+    return View.packed((shape[0], *shape[2:], shape[1]), dtype, 0, pointer).permuted([0, last, *range(1, last)])
+
+
+class _PassSources(Passes):
+    """Notes the kernels around a description's products, where the planner would load them."""
+
+    def __init__(self, description: Description) -> None:
+        self.sources: list[str] = []
+        for step in (*description.before, *description.after):
+            self.run(step)
+
+    def add(self, launch: Launch, source: str, *_: Any, **__: Any) -> None:
+        self.sources.append(source)
+
+
+def _pass_sources(problem: Problem) -> Iterator[str]:
+    yield pass_source.fill_source()
+    yield pass_source.repack_source(problem.element_bytes)
+    for output in problem.tree.outputs:
+        if output.reduce:
+            yield pass_source.reduce_source(output.reduce, problem.compute_dtype, problem.output_dtype(output))
+            yield pass_source.reduce_source(output.reduce, problem.compute_dtype, problem.compute_dtype)  # of a phase

@@ -1,0 +1,141 @@
+import json
+import random
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import autotune
+from autotune import BuildError, Conv, Gemm, GroupedGemm, InputError, Table
+from autotune.builder import compiler, cost
+from autotune.builder.product_source import product_source
+from autotune.cli import build_app
+from autotune.runtime import driver, lookup
+from autotune.runtime.bundle import table_in
+from autotune.runtime.bundling import write_bundle
+from autotune.runtime.table import read_table, update_table
+from autotune.search_spaces import space_for
+from autotune.workloads import read_workloads
+from tests.table_helpers import entry
+
+DATA = Path(__file__).parent / "data"
+EPILOGUE = "acc, sum(acc, n)"
+
+
+@pytest.fixture(autouse=True)
+def unloaded():
+    yield
+    lookup.unload()
+
+
+def table_for(device, problem):
+    return Table(entries=(entry(problem, config=cost.model_choice(problem, device), device=device),))
+
+
+def forbid_compiling(monkeypatch):
+    compiler.build.cache_clear()
+    for name in ("_compile", "compiler_version", "cache_folder"):
+        monkeypatch.setattr(compiler, name, lambda *_: pytest.fail("the compiler or its cache was used"))
+
+
+def test_a_bundle_serves_any_size_and_alignment_without_the_compiler(machine, tmp_path, monkeypatch):
+    problem = Gemm(m=16, n=64, k=64, dtype="fp16", a_layout="col", epilogue=EPILOGUE)
+    write_bundle(table := table_for(driver.describe_device(0), problem), path := tmp_path / "table.bundle")
+    forbid_compiling(monkeypatch)
+    assert autotune.load(path, compile=False) == table
+    assert autotune.lookup(problem).origin == "exact"
+    rng = np.random.default_rng(0)
+    for m, n, k in ((16, 64, 64), (1, 64, 64), (301, 64, 64), (24, 35, 19)):
+        a, b = (rng.integers(-2, 3, shape).astype(np.float16) for shape in ((k, m), (n, k)))
+        y, sums = autotune.matmul(machine.put(a).T, machine.put(b).T, epilogue=EPILOGUE)
+        assert np.array_equal(machine.get(y), a.T @ b.T)
+        assert np.array_equal(machine.get(sums), (a.T @ b.T).sum(1, dtype=float))
+    with pytest.raises(BuildError, match="no loaded bundle has a kernel"):
+        autotune.matmul(machine.put(a).T, machine.put(b).T, epilogue="relu")
+
+
+def test_a_convolution_is_served_at_any_batch_and_format(emulated, tmp_path, monkeypatch):
+    problem = Conv(batch=4, in_channels=3, out_channels=8, size=(6, 6), filter=3, stride=2, dtype="fp16")
+    write_bundle(table_for(driver.describe_device(0), problem), path := tmp_path / "table.bundle")
+    forbid_compiling(monkeypatch)
+    autotune.load(path, compile=False)
+    for batch, order in ((1, (0, 3, 1, 2)), (5, (0, 3, 1, 2)), (3, (0, 1, 2, 3))):
+        x, w = (
+            emulated.put(np.ones([shape[order.index(axis)] for axis in range(4)], np.float16)).transpose(order)
+            for shape in ((batch, 3, 6, 6), (8, 3, 3, 3))
+        )
+        assert np.array_equal(emulated.get(autotune.conv(x, w, stride=2)), np.full((batch, 8, 2, 2), 27))
+
+
+def test_every_kind_of_problem_has_a_kernel_at_every_size(tmp_path, monkeypatch):
+    space, rng = space_for("sm90"), random.Random(0)
+    rows = read_workloads(["fused", "grouped", "quantized", "ragged", "types"])
+    problems = list({(p.op, p.dtype, p.epilogue, p.scaling): p for p in (row.problem for row in rows)}.values())
+    problems += [GroupedGemm(m=64, n=64, k=64, groups=4, ragged=ragged) for ragged in ("k", "list")]
+    problems.append(Gemm(m=64, n=8, k=64, epilogue="topk_softmax(acc, 2)"))
+    monkeypatch.setattr(compiler, "build", lambda source, target: compiler.Binary("", b"", 0, 0, False))
+    entries = [each for problem in problems for each in table_for(space.reference_device, problem).entries]
+    write_bundle(Table(entries=tuple(entries)), path := tmp_path / "table.bundle")
+    autotune.load(path, compile=False)
+    for problem in problems * 4:
+        n = 256 if problem.scaling == "block" else rng.randrange(2, 257, 2)
+        other = problem.resized(m=rng.randrange(1, 50_000), n=n, k=rng.randrange(1, 9000))
+        source = product_source(other, autotune.lookup(other, arch="sm90").config)
+        assert compiler.source_key(source, space.target) in compiler.Bundled.binaries
+
+
+def test_the_command_needs_no_gpu_and_its_server_no_compiler(tmp_path):
+    table = table_for(space_for("sm90").reference_device, Gemm(m=16, n=4096, k=4096))
+    update_table(path := tmp_path / "table.json", table.entries)
+    result = CliRunner().invoke(build_app(), ["table", "bundle", str(path)])
+    assert result.exit_code == 0 and "A bundle is code" in result.output
+    refused = CliRunner().invoke(build_app(), ["table", "bundle", str(path), "--out", str(path)])
+    assert "is not a bundle" in str(refused.exception) and read_table(path) == table
+    script = f"""
+import os, sys
+os.environ["AUTOTUNE_CACHE"] = {str(tmp_path / "cache")!r}
+import autotune
+from autotune.builder import compiler, product_source
+autotune.load({str(tmp_path / "table.bundle")!r}, compile=False)
+problem = autotune.Gemm(m=7777, n=4096, k=4096)
+source = product_source.product_source(problem, autotune.lookup(problem, arch="sm90").config)
+print(compiler.build(source, "sm_90a").cubin[1:4], "cupy" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["b'ELF'", "False"]
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_bundle_from_another_release_keeps_its_whole_table():
+    path, table = DATA / "format1.bundle", read_table(DATA / "format1.json")
+    with pytest.raises(InputError, match="Build it again with `autotune table bundle"):
+        autotune.load(path, compile=False)
+    assert not compiler.Bundled.only
+    with pytest.warns(UserWarning, match="its table is used"):
+        assert autotune.load(path) == table_in(path) == table
+    assert not compiler.Bundled.binaries
+
+
+def test_what_is_no_usable_bundle_is_refused(tmp_path):
+    with pytest.raises(InputError, match="needs a bundle"):
+        autotune.load(DATA / "format1.json", compile=False)
+    with zipfile.ZipFile(path := tmp_path / "x.bundle", "w") as archive:
+        archive.writestr("bundle.json", json.dumps({"format": 2, "more": 1}))
+    with pytest.raises(InputError, match="newer format 2"):
+        autotune.load(path)
+
+
+def test_damage_is_refused_or_harmless(tmp_path):
+    rng, whole, path = random.Random(0), (DATA / "format1.bundle").read_bytes(), tmp_path / "x.bundle"
+    table, refused = table_in(DATA / "format1.bundle"), 0
+    for _ in range(300):
+        data = bytearray(whole if rng.random() < 0.9 else whole[: rng.randrange(1, len(whole))])
+        data[rng.randrange(len(data))] ^= rng.randrange(1, 256)
+        path.write_bytes(data)
+        try:
+            assert table_in(path) == table
+        except InputError:
+            refused += 1
+    assert refused > 150
