@@ -37,7 +37,9 @@ def cast(x: Tensor, name: str) -> Tensor:
     return x.to(dtype)
 
 
-def walk(tree: Tree, product: Tensor, operands: Sequence[Value], out_dtypes: Sequence[str]) -> tuple[Tensor, ...]:
+def walk(
+    tree: Tree, product: Tensor, operands: Sequence[Value], out_dtypes: Sequence[str], live_rows: Tensor | None = None
+) -> tuple[Tensor, ...]:
     """Steps keep the product's type unless an operand is wider, which is the cheapest that eager code can do."""
     product = product if product.is_floating_point() else product.float()
     halves = product.chunk(2, dim=-1)
@@ -56,7 +58,7 @@ def walk(tree: Tree, product: Tensor, operands: Sequence[Value], out_dtypes: Seq
         narrow = isinstance(value, Tensor) and (value.element_size() == 1 or not value.is_floating_point())
         values.append(value.to(like.dtype) if narrow else value)
     return tuple(
-        cast(_output(output, _tensor(values[output.node], like).expand_as(like)), name)
+        cast(_output(output, _tensor(values[output.node], like).expand_as(like), live_rows), name)
         for output, name in zip(tree.outputs, out_dtypes, strict=True)
     )
 
@@ -87,7 +89,9 @@ def _tensor(value: Value, like: Tensor) -> Tensor:
     return value if isinstance(value, Tensor) else like.new_full((), value)
 
 
-def _output(output: Output, x: Tensor) -> Tensor:
+def _output(output: Output, x: Tensor, live_rows: Tensor | None) -> Tensor:
+    if live_rows is not None:  # the others lie past a grouped product's last offset
+        x = x.where(live_rows, -torch.inf if output.reduce == "max" and "m" in output.over else 0)
     if output.reduce == "sum":
         return x.sum(_AXES[output.over], dtype=torch.promote_types(x.dtype, torch.float32))
     if output.reduce == "max":

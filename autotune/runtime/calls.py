@@ -1,14 +1,19 @@
 """The calls that users make. docs/runtime.md describes them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autotune.errors import InputError
 from autotune.files import PathLike
+from autotune.runtime.arrays import GradientNeededError
 from autotune.runtime.describe_matmul import describe_matmul
 from autotune.runtime.dispatch import CALLS, Settings, dispatch
 from autotune.runtime.requests import SEQUENCES, grouped_request, request
+from autotune.runtime.torch_state import torch_takes_over
+
+if TYPE_CHECKING:
+    from autotune.workloads.recording import Recorder
 
 
 def matmul(
@@ -26,8 +31,15 @@ def matmul(
 ) -> Any:
     """epilogue(a @ b), with the shapes of numpy.matmul. An epilogue with several outputs gives a tuple."""
     options = out_dtype, epilogue, precision, deterministic
-    results = dispatch(*request(describe_matmul, options, (), ("a", "b"), (a, b), block_scales, operands, out))
-    return results[0] if len(results) == 1 else tuple(results)
+    if not torch_takes_over(a):
+        try:
+            results = dispatch(*request(describe_matmul, options, (), ("a", "b"), (a, b), block_scales, operands, out))
+            return results[0] if len(results) == 1 else tuple(results)
+        except GradientNeededError:
+            pass
+    from autotune.torch import handover
+
+    return handover.matmul(a, b, options, block_scales, operands, out)
 
 
 def grouped_matmul(
@@ -52,10 +64,20 @@ def grouped_matmul(
     if type(a) in SEQUENCES and type(b) in SEQUENCES and not (a or b):
         return []
     options = out_dtype, epilogue, precision, deterministic
-    results = dispatch(*grouped_request(a, b, offsets, options, block_scales, operands, out))
-    if type(a) not in SEQUENCES:
-        return results[0] if len(results) == 1 else tuple(results)
-    each = len(results) // len(a)
+    listed = type(a) in SEQUENCES
+    if not torch_takes_over(a[0] if listed and a else a):
+        try:
+            results = dispatch(*grouped_request(a, b, offsets, options, block_scales, operands, out))
+            return by_problem(results, len(a)) if listed else results[0] if len(results) == 1 else tuple(results)
+        except GradientNeededError:
+            pass
+    from autotune.torch import handover
+
+    return handover.grouped_matmul(a, b, offsets, options, block_scales, operands, out)
+
+
+def by_problem(results: Sequence[Any], problems: int) -> list[Any]:
+    each = len(results) // problems
     return list(results) if each == 1 else [tuple(results[i : i + each]) for i in range(0, len(results), each)]
 
 
@@ -68,14 +90,14 @@ def reserve_sms(count: int) -> None:
 
 
 @contextmanager
-def record(path: PathLike) -> Iterator[None]:
+def record(path: PathLike) -> Iterator["Recorder"]:
     """Add the calls that the block makes, on any thread, to a workload file."""
     from autotune.workloads.recording import Recorder
 
     recorder = Recorder(path)
     Settings.recorders += (recorder.add,)
     try:
-        yield
+        yield recorder
     finally:
         Settings.recorders = tuple(other for other in Settings.recorders if other != recorder.add)
         recorder.save()

@@ -5,9 +5,11 @@ from typing import Any
 
 from autotune.errors import InputError
 from autotune.problems import Conv, ConvDgrad, ConvWgrad
+from autotune.runtime.arrays import GradientNeededError
 from autotune.runtime.describe_conv import NAMES, describe_conv
 from autotune.runtime.dispatch import dispatch
 from autotune.runtime.requests import Request, request
+from autotune.runtime.torch_state import torch_takes_over
 
 Sizes = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
@@ -37,8 +39,7 @@ def conv(
     relu(input_scale * x + input_bias), by channel; the padding stays zero.
     """
     geometry, options = (stride, padding, dilation, groups), (out_dtype, epilogue, precision, deterministic)
-    results = dispatch(*conv_request(Conv, (), (x, w), geometry, (input_scale, input_bias), options, operands, out))
-    return results[0] if len(results) == 1 else tuple(results)
+    return _run(Conv, (), (x, w), geometry, (input_scale, input_bias), options, operands, out)
 
 
 def conv_dgrad(
@@ -60,8 +61,7 @@ def conv_dgrad(
 ) -> Any:
     """The gradient of `conv` with respect to x, which is also the transposed convolution of dy."""
     geometry, options = (stride, padding, dilation, groups), (out_dtype, epilogue, precision, deterministic)
-    results = dispatch(*conv_request(ConvDgrad, x_shape, (w, dy), geometry, (None, None), options, operands, out))
-    return results[0] if len(results) == 1 else tuple(results)
+    return _run(ConvDgrad, x_shape, (w, dy), geometry, (None, None), options, operands, out)
 
 
 def conv_wgrad(
@@ -85,10 +85,20 @@ def conv_wgrad(
 ) -> Any:
     """The gradient of `conv` with respect to w."""
     geometry, options = (stride, padding, dilation, groups), (out_dtype, epilogue, precision, deterministic)
-    results = dispatch(
-        *conv_request(ConvWgrad, w_shape, (x, dy), geometry, (input_scale, input_bias), options, operands, out)
-    )
-    return results[0] if len(results) == 1 else tuple(results)
+    return _run(ConvWgrad, w_shape, (x, dy), geometry, (input_scale, input_bias), options, operands, out)
+
+
+def _run(kind: type[Conv], shape: Sequence[int], inputs: tuple[Any, ...], *rest: Any) -> Any:
+    if not torch_takes_over(inputs[0]):
+        try:
+            results = dispatch(*conv_request(kind, shape, inputs, *rest))
+            return results[0] if len(results) == 1 else tuple(results)
+        except GradientNeededError:
+            pass
+    from autotune.torch import handover
+
+    operation = "conv" if kind is Conv else "conv_dgrad" if kind is ConvDgrad else "conv_wgrad"
+    return handover.conv(operation, shape, inputs, *rest)
 
 
 def conv_request(
