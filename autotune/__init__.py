@@ -60,6 +60,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "torch":
+            return import_module("autotune.torch")
         for module, names in _NAMES_BY_MODULE.items():
             if name in names:
                 return globals().setdefault(name, getattr(import_module(f"autotune.{module}"), name))

@@ -5,7 +5,7 @@ from functools import cached_property
 from autotune.arithmetic import round_up
 from autotune.config import Config
 from autotune.dtypes import DTYPES, FP8_DTYPES
-from autotune.problems import TMA_ALIGNMENT, Gemm, ImplicitGemm, Problem
+from autotune.problems import SCALE_BLOCK, TMA_ALIGNMENT, Gemm, ImplicitGemm, Problem
 
 WARPGROUP = 128  # threads
 BAND = 64  # rows of one warpgroup MMA
@@ -67,6 +67,9 @@ class Footprint:
         self.multicast = config.cluster[0] * config.cluster[1]
         self.cluster_size = self.multicast * config.cluster_k
         self.stage_bytes = (tile_m + tile_n) * tile_k * problem.element_bytes
+        # A float for each row of both factors, in each block of K.
+        self.stage_scale_bytes = 4 * (tile_m + tile_n) * tile_k // SCALE_BLOCK * (problem.scaling == "block")
+        self.bytes_per_stage = self.stage_bytes + self.stage_scale_bytes + 2 * BARRIER_BYTES
         self.queued = config.scheduler in ("dynamic_persistent", "group")
         self.promoted = config.mainloop == "wgmma" and problem.dtype in FP8_DTYPES and problem.precision == "full"
 
@@ -95,12 +98,12 @@ class Footprint:
         """A consumer thread's need. The sums are exact; the rest is a bound, which the tests hold against ptxas."""
         problem, config, tile_n = self.problem, self.config, self.config.tile[1]
         words = DTYPES[problem.sum_dtype].size // 4
-        sums = self.bands * tile_n // 2 * words
-        mainloop = (
-            0 if config.mainloop == "wgmma" else 8 * self.bands * (words if config.mainloop == "dmma" else 1) + 24
-        )
+        sums = self.bands * tile_n // 2 * (2 if config.mainloop == "dmma" else words)
+        # The synchronous mainloops hold 16 bytes of two rows in each band, which dmma widens.
+        held = 8 * self.bands * (8 // problem.element_bytes if config.mainloop == "dmma" else 1)
+        mainloop = 0 if config.mainloop == "wgmma" else held + 24
         if self.promoted:
-            scales = 4 * self.bands + (tile_n // 2 if config.swap else 4)
+            scales = 4 + (tile_n // 4 if config.swap else 0)
             mainloop = tile_n // 2 + (scales if problem.scaling == "block" else 0)
         operands = sum(2 if operand.index else 1 for operand in self.tree.operands) * words
         epilogue = (self.slice_n - 16) * words + min(len(self.tree.nodes) - 1, 8) * words
@@ -157,6 +160,7 @@ class Footprint:
         sizes = {
             "PIPELINE": stages * self.stage_bytes,
             "EPILOGUE": self.consumers * self.epilogue_offsets[1],
+            "SCALES": stages * self.stage_scale_bytes,
             "QUEUE": queue_slots * QUEUE_SLOT_BYTES,
             "PIPELINE_BARRIERS": 2 * stages * BARRIER_BYTES,
             "QUEUE_BARRIERS": 2 * queue_slots * BARRIER_BYTES,
@@ -175,7 +179,7 @@ class Footprint:
 
     @property
     def shared_bytes(self) -> int:
-        return self.carveout_bytes + self.config.stages * (self.stage_bytes + 2 * BARRIER_BYTES)
+        return self.carveout_bytes + self.config.stages * self.bytes_per_stage
 
     def stages_within(self, shared_bytes: int) -> int:
-        return (shared_bytes - self.carveout_bytes) // (self.stage_bytes + 2 * BARRIER_BYTES)
+        return (shared_bytes - self.carveout_bytes) // self.bytes_per_stage

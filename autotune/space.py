@@ -47,6 +47,10 @@ class Space(ABC):
         """Guesses at what is not slow. With `few`, only tiles from a short list, so that kernels are shared."""
 
     @abstractmethod
+    def suits_related_devices(self, problem: Problem, config: Config) -> bool:
+        """Whether a winner may be borrowed by another model of GPU with this architecture."""
+
+    @abstractmethod
     def stage_counts(self, footprint: Footprint) -> range:
         """The legal ones."""
 
@@ -112,7 +116,7 @@ class Space(ABC):
         return descend(pinned, 0)
 
     def candidates(self, problem: Problem, device: Device, *, few: bool = False) -> list[Config]:
-        found = {}
+        found: dict[Config, None] = {}
         for choices in self.promising(problem.gemm, device, few):
             with suppress(RefusedError):
                 found[self.resolve(problem, device, choices)] = None
@@ -123,7 +127,7 @@ class Space(ABC):
         """Changes worth a try on a config that is already fast. A value of None puts an axis back to auto."""
 
     def varied(self, problem: Problem, device: Device, config: Config) -> list[Config]:
-        found = {}
+        found: dict[Config, None] = {}
         for change in self.variations(problem.gemm, device, config):
             choices = {axis: value for axis, value in {**asdict(config), **change}.items() if value is not None}
             with suppress(RefusedError):

@@ -9,6 +9,7 @@ from autotune.footprint import Footprint
 from autotune.problems import Gemm, GroupedGemm
 
 MIN_K_TILES_PER_UNIT = 8  # fewer do not repay writing and re-reading a partial tile
+FAN_IN, SUM_LEVELS = 6, 4  # of the tree in which a tile's parts are added
 
 
 class Tiling(NamedTuple):
@@ -58,7 +59,7 @@ def split_of(config: Config, tiling: Tiling, wave: int) -> Split:
     tiles, k_tiles = tiling.total, tiling.k_tiles
     if config.decomposition == "split_k":
         # Past a few waves a split gains nothing, and its workspace would grow without bound.
-        splits = min(config.splits, k_tiles, 4 * wave // max(tiles, 1))
+        splits = min(config.splits, k_tiles, FAN_IN**SUM_LEVELS, 4 * wave // max(tiles, 1))
         return Split(tiles, tiles * splits) if splits > 1 and tiles * k_tiles < 2**31 else Split(0, 0)
     tail = tiles % wave
     if config.decomposition == "data_parallel" or not tail or 2 * wave * k_tiles >= 2**31:
@@ -66,5 +67,5 @@ def split_of(config: Config, tiling: Tiling, wave: int) -> Split:
     # Either the last, partial wave is cut into `splits`, or it is evened out together with one full wave.
     shared = tail if config.splits > 1 or tiles < wave else tail + wave
     most = shared * config.splits if config.splits > 1 else wave
-    units = min(wave, most, shared * k_tiles // MIN_K_TILES_PER_UNIT)
+    units = min(wave, most, FAN_IN**SUM_LEVELS, shared * k_tiles // MIN_K_TILES_PER_UNIT)
     return Split(shared, units) if units > shared or (units == wave and shared > wave) else Split(0, 0)

@@ -1,4 +1,4 @@
-"""Host time of a call beside PyTorch's own, on products so small that the GPU keeps up: python -m benchmarks.host_time"""
+"""Host time of a call beside PyTorch's own, on products that the GPU keeps up with: python -m benchmarks.host_time"""
 
 import statistics
 import time

@@ -1,7 +1,8 @@
-// The kernel. The builder has included one Scheduler, Loader, multiply() and Fusion above this file.
+// The kernel. The builder has included one Scheduler, Loader, Mainloop and Fusion above this file.
 // Threads: CONSUMERS warpgroups, then the loader's warp, then the scheduler's if its answers are queued.
 #pragma once
 #include "epilogues/epilogue.cuh"
+#include "loaders/block_scales.cuh"
 
 INLINE void prefetch_weights(const Params& params, const Work& work) {
   const int k_tile = work.k_begin + lane();
@@ -22,13 +23,17 @@ INLINE void produce(const Params& params) {
   }
   allow_next_kernel();
   for (; work; work = feed.next(params)) {
-    const Loader loader(params.products[work.product()], work);
+    const Product& product = params.products[work.product()];
+    Loader loader(product, work);
     ROLLED for (int k_tile = work.k_begin; k_tile < work.k_end; ++k_tile, stage.advance()) {
+      const int k = work.k_origin + k_tile * TILE_K;
+      const auto step = loader.step_at(k, k_tile - work.k_begin);
       stage.acquire();
       if (elect_one()) {
         mbarrier_arrive_expecting(stage.full_barrier(), Pipeline::STAGE_BYTES);
-        loader.load(work.k_origin + k_tile * TILE_K, stage);
+        loader.load(step, stage);
       }
+      if constexpr (BLOCK_SCALED) load_block_scales(product, work, k, stage);
     }
     // The consumers add up a tile's parts in the stages, between these two barriers.
     if constexpr (CLUSTER_K > 1) cluster_sync(), cluster_sync();
@@ -56,7 +61,7 @@ INLINE void consume(const Params& params, Consumer consumer) {
     Sums sums;
     epilogue.fetch(place);
     if constexpr (PINGPONG) barrier_sync(TURN_BARRIER + consumer.index, 256);
-    multiply(sums, stage, consumer, place.product, work, pass_turn);
+    Mainloop::multiply(sums, stage, consumer, work, pass_turn);
     epilogue.stage(place);
     if constexpr (CLUSTER_K > 1) sum_over_cluster(sums, consumer);
     if (!STREAM_K || sum_over_units(sums, consumer, params.schedule, work)) epilogue.store(sums, place);

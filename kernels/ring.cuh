@@ -6,9 +6,9 @@ template <int SLOTS, u32 BARRIERS> struct Ring {
   u32 slot = 0, phase = 0;
 
   // By one warp.
-  static INLINE void init(u32 readers) {
+  static INLINE void init(u32 writers, u32 readers) {
     static_assert(SLOTS <= 32);
-    if (lane() < SLOTS) mbarrier_init(BARRIERS + 8 * lane(), 1), mbarrier_init(BARRIERS + 8 * (SLOTS + lane()), readers);
+    if (lane() < SLOTS) mbarrier_init(BARRIERS + 8 * lane(), writers), mbarrier_init(BARRIERS + 8 * (SLOTS + lane()), readers);
   }
 
   INLINE u32 full_barrier() const { return BARRIERS + 8 * slot; }
@@ -31,7 +31,7 @@ struct Pipeline : Ring<STAGES, PIPELINE_BARRIERS> {
   static_assert(STAGES * STAGE_BYTES == PIPELINE_BYTES);
 
   // A multicast fills a stage in several blocks at once, so each waits for the consumer warps of them all.
-  static INLINE void init() { Ring::init(4 * TEAM * MULTICAST); }
+  static INLINE void init() { Ring::init(1 + 32 * BLOCK_SCALED, 4 * TEAM * MULTICAST); }
 
   INLINE u32 a() const { return slot * STAGE_BYTES; }
   INLINE u32 b() const { return a() + A_BYTES; }

@@ -44,10 +44,10 @@ class Hopper(Space):
             "stages": range(2, 26),
             "schedule": ["single", "cooperative", "pingpong"],
             "scheduler": ["group"] if problem.ragged_axis else ["static_persistent", "dynamic_persistent", "stream_k"],
-            "mainloop": [best, "simt"] if best != "simt" and problem.element_bytes > 2 else [best],
+            "mainloop": list(dict.fromkeys([best, "dmma", "simt"])) if problem.element_bytes > 2 else [best],
             "epilogue_tile": [(m, n) for m in (64, 128) for n in sorted({*guesses.TILE_NS, *range(8, 129, 8)})],
             "epilogue_schedule": ["tma", "staged", "direct"],
-            "epilogue_stages": [2, 3, 4],
+            "epilogue_stages": [1, 2, 3, 4],
             "swap": [False, True],
             "cluster_k": [1, *guesses.CLUSTER_KS],
             "transpose_pass": [False, True],
@@ -83,7 +83,8 @@ class Hopper(Space):
                 draft.config, tiling, max(device.usable_sms // draft.cluster_size, 1), choices
             )
         for name in [choices["epilogue_schedule"]] if "epilogue_schedule" in choices else ["tma", "staged", "direct"]:
-            config = Config(**fields | {"epilogue_schedule": name})
+            fields["epilogue_schedule"] = name
+            config = Config(**fields)
             if "stages" not in choices:
                 free_bytes = rules.SHARED_BYTES - round_up(choices.get("carveout", 0), 128)
                 stages = Footprint(problem, config).stages_within(free_bytes)
@@ -91,7 +92,14 @@ class Hopper(Space):
             yield config
 
     def promising(self, problem: Gemm, device: Device, few: bool) -> Iterator[Choices]:
-        return guesses.promising(problem, device, few, _auto_mainloop(problem))
+        best = _auto_mainloop(problem)
+        yield from guesses.promising(problem, device, few, best)
+        if best == "simt" and problem.dtype == "fp32" and not few:
+            yield from guesses.promising(problem, device, few, "dmma")
+
+    def suits_related_devices(self, problem: Problem, config: Config) -> bool:
+        """The H800 and the H20 have a small fraction of the H100's fp64 rate."""
+        return config.mainloop != "dmma" or problem.dtype == "fp64"
 
     def variations(self, problem: Gemm, device: Device, config: Config) -> Iterator[Choices]:
         return guesses.variations(problem, device, config)

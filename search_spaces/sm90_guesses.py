@@ -17,7 +17,7 @@ from .sm90_rules import SHARED_BYTES
 TILE_NS = (*range(8, 64, 8), *range(64, 257, 16))
 COMMON_TILE_NS = (8, 16, 32, 64, 128, 192, 256)
 CLUSTER_KS = (2, 3, 4, 6, 8)
-SPLITS = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64)
+SPLITS = (2, 3, 4, 5, 6, 7, 8, 11, 14, 16, 22, 26, 33, 44, 66, 132)  # the larger ones fill 132 SMs
 SWIZZLES = (1, 2, 4, 8, 16)
 L2_PREFETCHES = (0, 2, 4, 8)
 HALF_AN_SM = SHARED_BYTES // 2 + 1024  # as a carve-out it lets a second block in, be it the next kernel's
@@ -36,7 +36,7 @@ def promising(problem: Gemm, device: Device, few: bool, mainloop: str) -> Iterat
         tiles = tiles_m * tiles_n * count
         if (schedule == "pingpong" and tiles <= sms) or tiles > max(8 * sms, 4 * fewest):
             continue
-        shape = {"swap": swap, "schedule": schedule, "tile": (tile_m, tile_n, tile_k)}
+        shape = {"mainloop": mainloop, "swap": swap, "schedule": schedule, "tile": (tile_m, tile_n, tile_k)}
         small_stage = (tile_m + tile_n) * 128 <= 28 * 1024 and schedule != "pingpong"
         clusters = [(1, 1)] + [(2, 1)] * (tiles_m > 1 and tile_n >= 64) + [(1, 2)] * (tiles_n > 1 and not few)
         for cluster in clusters:
@@ -83,18 +83,23 @@ def _tile_shapes(
 
 def _epilogue(problem: Gemm, swap: bool, schedule: str, tile_m: int, tile_n: int, cluster_k: int) -> dict[str, Any]:
     """128-byte rows make the fewest barriers and stores, but blocks that split K should finish as many chunks each."""
+    if any(node.op in ("topk_softmax", "block_max") for node in problem.tree.nodes):
+        return {}
+    rows = 2 * BAND if schedule == "cooperative" else BAND
     gated, narrow = (
         problem.tree.gated,
         max(problem.matrix_element_bytes, default=4) <= 2 and len(problem.tree.outputs) == 1,
     )
     bands, out_tile_n = tile_m // BAND >> (gated and swap), tile_n >> (gated and not swap)
+    if problem.is_misaligned("out") and problem.out_layout == "row" and narrow and not swap and cluster_k == 1:
+        # Each staged row ends in two partial sectors, so the wider the better.
+        columns = out_tile_n if out_tile_n <= 192 else out_tile_n // 2
+        return {"epilogue_tile": (rows, columns), "epilogue_stages": 1, "epilogue_schedule": "staged"}
     widths = [columns for columns in (64, 32, 16, 8)[not narrow :] if out_tile_n % columns == 0]
     if not widths:
         return {}
     columns = min(widths, key=lambda each: ceil_div(bands * out_tile_n // each, cluster_k) * (each + 8))
-    if any(node.op in ("topk_softmax", "block_max") for node in problem.tree.nodes):
-        return {}
-    return {"epilogue_tile": (128 if schedule == "cooperative" else 64, columns)}
+    return {"epilogue_tile": (rows, columns)}
 
 
 def _k_sharings(
@@ -136,8 +141,11 @@ def variations(problem: Gemm, device: Device, config: Config) -> Iterator[Choice
     yield {"tile": (tile_m, tile_n, other_k), "stages": refit["stages"] and config.stages * tile_k // other_k}
     yield from ({"epilogue_schedule": name, "epilogue_stages": 2} | refit for name in ("tma", "staged", "direct"))
     for columns in {gcd(footprint.out_tile_n, widest) for widest in (32, 64, 128)}:
-        yield {"epilogue_tile": (config.epilogue_tile[0], columns), "epilogue_stages": 2} | refit
-    yield from ({"epilogue_stages": stages} | refit for stages in (3, 4) if stages <= footprint.chunks)
+        yield {
+            "epilogue_tile": (config.epilogue_tile[0], columns),
+            "epilogue_stages": min(config.epilogue_stages, 2),
+        } | refit
+    yield from ({"epilogue_stages": stages} | refit for stages in (1, 2, 3, 4) if stages <= footprint.chunks)
     yield from ({"cluster": cluster} for cluster in ((1, 1), (2, 1), (1, 2), (2, 2)))
     yield {"transpose_pass": not config.transpose_pass} if problem.element_bytes != 2 else {}
     if config.scheduler == "stream_k":

@@ -12,8 +12,8 @@ MAX_RING_SLOTS = 32  # one lane initialises each slot's barriers
 
 
 def mainloop(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
-    if config.mainloop == "dmma" and problem.dtype != "fp64":
-        return f"dmma sums fp64, not {problem.dtype}"
+    if config.mainloop == "dmma" and problem.dtype not in ("fp32", "fp64"):
+        return f"dmma takes fp32 or fp64, not {problem.dtype}"
     if config.mainloop == "simt" and problem.scaling == "block":
         return "only wgmma applies block scales"
     if config.mainloop == "wgmma" and problem.dtype in ("fp32", "fp64") and problem.precision != "tf32":
@@ -79,7 +79,7 @@ def cluster(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
 
 def scheduler(problem: Gemm, config: Config, footprint: Footprint) -> str | None:
     if (config.scheduler == "group") != bool(problem.ragged_axis):
-        return f"the group scheduler serves grouped products and strided data gradients, and only it; this is {config.scheduler}"
+        return f"grouped products and strided data gradients, and only they, use 'group'; this is {config.scheduler}"
     if config.decomposition == "split_k" and config.splits < 2:
         return "split_k needs at least 2 splits"
     if max(config.fetch_ahead, config.l2_prefetch) > MAX_RING_SLOTS:
@@ -115,10 +115,10 @@ def epilogue_schedule(problem: Gemm, config: Config, footprint: Footprint) -> st
     if config.epilogue_schedule == "tma" and (problem.is_misaligned("out") or problem.out_layout != "row"):
         return f"TMA stores only rows that start and end on {TMA_ALIGNMENT}-byte boundaries"
     columns = footprint.chunk_n
-    if not config.swap and (128 % columns or columns * min(problem.matrix_element_bytes) < TMA_ALIGNMENT):
-        return f"a staged row has a power of two of columns, from 16 bytes to 128 columns; it has {columns}"
-    if config.epilogue_stages < 2:
-        return "one buffer is filled while another is stored, so at least 2 epilogue stages are needed"
+    if not config.swap and columns * min(problem.matrix_element_bytes) % TMA_ALIGNMENT:
+        return f"a staged row is a multiple of {TMA_ALIGNMENT} bytes; {columns} columns are not"
+    if config.epilogue_schedule == "tma" and config.epilogue_stages < 2:
+        return "one buffer is filled while TMA stores another, so at least 2 epilogue stages are needed"
     return None
 
 
@@ -130,8 +130,12 @@ def unused_axis(problem: Gemm, config: Config, footprint: Footprint) -> str | No
         return f"splits={config.splits} needs stream_k with the split_k or hybrid decomposition"
     if config.l2_prefetch if footprint.queued else config.fetch_ahead > 1:
         return f"{config.scheduler} has no use for {'l2_prefetch' if footprint.queued else 'fetch_ahead'}"
-    if config.epilogue_schedule != "tma" and config.epilogue_stages != 2:
-        return f"epilogue_stages={config.epilogue_stages} needs the tma epilogue schedule"
+    if config.epilogue_stages not in {"direct": (2,), "staged": (1, 2)}.get(
+        config.epilogue_schedule, (config.epilogue_stages,)
+    ):
+        return (
+            f"epilogue_stages={config.epilogue_stages} is of no use to the {config.epilogue_schedule} epilogue schedule"
+        )
     if config.transpose_pass and k_major_factors(problem, False) == k_major_factors(problem, True):
         return "there is no factor for transpose_pass to transpose"
     return None

@@ -37,7 +37,7 @@ def world(monkeypatch, tmp_path):
         return RefusedError("shared_memory", "too many stages") if config.stages == ILLEGAL_STAGES else None
 
     world = SimpleNamespace(estimates_us={}, gpus=[H100], shipped=tmp_path / "shipped")
-    space = SimpleNamespace(arch="sm90", reference_device=H100, refusal=refusal)
+    space = SimpleNamespace(arch="sm90", reference_device=H100, refusal=refusal, suits_related_devices=lambda *_: True)
     for name, value in {
         "builder.cost.estimate_us": lambda problem, config, device: world.estimates_us.get(config.stages, 10.0),
         "builder.cost.model_choice": lambda problem, device: MODELLED,

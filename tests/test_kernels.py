@@ -49,7 +49,8 @@ def test_sampled_configs_are_right(machine, family):
     counts = ON_GPU.get(family, (12, 4)) if machine.on_gpu else (8, 2)
     cases = list(drawn(family, *counts, scale=5 if machine.on_gpu else 1))
     built(cases)
-    assert not "\n".join(failures(cases, machine.xp))
+    if wrong := list(failures(cases, machine.xp)):
+        pytest.fail("\n".join(wrong))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

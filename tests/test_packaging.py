@@ -8,7 +8,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hatchling.builders.wheel import WheelBuilder
 
 import autotune
 
@@ -32,7 +31,8 @@ def test_the_wheel_holds_everything_under_one_name_and_finds_it(tmp_path):
             shutil.copytree(ROOT / folder, project / folder, dirs_exist_ok=True, ignore=ignore)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, project)
-    (wheel,) = WheelBuilder(str(project)).build(directory=str(tmp_path), versions=["standard"])
+    builders = pytest.importorskip("hatchling.builders.wheel")
+    (wheel,) = builders.WheelBuilder(str(project)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
 

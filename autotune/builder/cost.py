@@ -1,4 +1,4 @@
-"""The cost model: a config's time from the bytes it moves and the sums it does. It ranks; it is never reported as a time."""
+"""The cost model: a config's time from the bytes it moves and the sums it does. It ranks, and is labelled if shown."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -13,7 +13,7 @@ from autotune.footprint import BAND, Footprint, repacked_factors, strip_bytes
 from autotune.problems import Problem
 from autotune.search_spaces import space_for
 from autotune.space import Choices
-from autotune.tiling import expected_tiling, split_of, typical_sizes
+from autotune.tiling import FAN_IN, expected_tiling, split_of, typical_sizes
 
 # An H100 sustains 800 TFLOP/s in bf16, under its power limit, and copies 3.0 TB/s: these shares of its nominal peaks.
 SUSTAINED_TENSOR_SHARE = 0.747
@@ -21,7 +21,7 @@ SUSTAINED_MEMORY_SHARE = 0.895
 
 
 class Weights(NamedTuple):
-    """Clocks are an SM's."""
+    """Fitted to H100 trials by benchmarks/fit_cost_model.py. Clocks are an SM's."""
 
     clock_share: float = 0.91
     launch_us: float = 1.83
@@ -35,6 +35,7 @@ class Weights(NamedTuple):
     box_clocks: float = 33.2
     shared_write_share: float = 0.0872
     lone_warpgroup: float = 1.03
+    simt: float = 1.25
     promotion: float = 1.2
     tile_clocks: float = 213.0
     chunk_clocks: float = 185.0
@@ -96,7 +97,11 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
     if split.units:
         uneven = split.units % split.tiles != 0
         clocks += uneven * (weights.uneven_units - 1) * mainloop * split.tiles / tiling.total
-        clocks += weights.unit_sum_clocks + partial * (1 + uneven + ceil_div(split.units, split.tiles) + uneven)
+        parts = ceil_div(split.units, split.tiles) + uneven
+        clocks += uneven * partial
+        while parts > 1:
+            clocks += weights.unit_sum_clocks + partial * (1 + min(parts, FAN_IN))
+            parts = ceil_div(parts, FAN_IN)
 
     memory_us = problem.bytes_moved / peak_bytes_per_us(device) * weights.memory_share
     busy_us = _combined(weights.waves_overlap, clocks / (device.clock_mhz * weights.clock_share), memory_us)
@@ -124,6 +129,8 @@ def _k_tile_clocks(
     math = 2 * tile_m * tile_n * tile_k / flops_per_clock
     if footprint.team * sharing == 1:
         math *= weights.lone_warpgroup ** (1 if config.mainloop == "wgmma" and not footprint.promoted else 5)
+    if config.mainloop == "simt":
+        math *= weights.simt
     if footprint.promoted:
         math *= weights.promotion
     # Shared memory gives 128 bytes a clock. wgmma reads its 64 rows and all of the other factor; a warp that loads
@@ -131,7 +138,7 @@ def _k_tile_clocks(
     if config.mainloop == "wgmma":
         reads = tile_m // BAND * (BAND + tile_n) * line_bytes
     else:
-        reads = (tile_m + 4 * footprint.team * tile_n) * line_bytes * (8 if config.mainloop == "simt" else 1)
+        reads = (tile_m + 4 * footprint.team * tile_n) * line_bytes * (6 if config.mainloop == "simt" else 1)
     shared = (reads + weights.shared_write_share * footprint.stage_bytes) / 128
     ingest = footprint.stage_bytes / weights.ingest_bytes_per_clock
     boxes = sum(

@@ -25,12 +25,14 @@ def rearrange_source(
     types = {"Element": dtype, "Affine": affine_dtype or dtype, "Compute": "fp64" if dtype == "fp64" else "fp32"}
     counts = {"INNER": len(inner_extents), "OUTER": len(checks) - len(inner_extents)}
     sizes = {"LINE": line, "PIECE": rearranged_piece(dtype, line), "UNPACK": unpack, "ACTIVATE": bool(affine_dtype)}
-    tables = [
-        f"constexpr int {name}(int digit) {{ return {''.join(f'digit == {i} ? {each} : ' for i, each in enumerate(values))}1; }}"
-        for name, values in (("extent_of", inner_extents), ("check_of", checks))
-    ]
+    tables = [_table("extent_of", inner_extents), _table("check_of", checks)]
     assertions = params.layout_assertions(params.Digit, params.RearrangeParams)
     return "\n".join([declarations(types, counts | sizes), *tables, '#include "passes/rearrange.cuh"', assertions])
+
+
+def _table(name: str, values: Sequence[int]) -> str:
+    cases = "".join(f"digit == {digit} ? {value} : " for digit, value in enumerate(values))
+    return f"constexpr int {name}(int digit) {{ return {cases}1; }}"
 
 
 def rearranged_piece(dtype: str, line: int) -> int:

@@ -6,6 +6,7 @@ from autotune.config import Config
 from autotune.dtypes import DTYPES
 from autotune.footprint import CONSUMER_REGISTERS, PRODUCER_REGISTERS, QUEUE_SLOT_BYTES, Footprint
 from autotune.problems import ImplicitGemm, Problem
+from autotune.tiling import FAN_IN, SUM_LEVELS
 
 _WGMMA_TYPES = {
     "bf16": "f32.bf16.bf16",
@@ -67,6 +68,7 @@ def prelude(footprint: Footprint) -> str:
         "GATED": footprint.tree.gated,
         "SEGMENT_M": footprint.segment_m,
         "SEGMENT_N": footprint.segment_n,
+        "STAGE_SCALE_BYTES": footprint.stage_scale_bytes,
         "BLOCK_SCALED": problem.scaling == "block",
         "THREADS": footprint.threads,
         "CONSUMERS": footprint.consumers,
@@ -74,6 +76,8 @@ def prelude(footprint: Footprint) -> str:
         "PRODUCER_REGISTERS": PRODUCER_REGISTERS,
         "CONSUMER_REGISTERS": CONSUMER_REGISTERS * footprint.borrows_registers,
         "STREAM_K": config.scheduler == "stream_k",
+        "FAN_IN": FAN_IN,
+        "SUM_LEVELS": SUM_LEVELS,
         "QUEUED": footprint.queued,
         "FETCH_AHEAD": config.fetch_ahead,
         "QUEUE_SLOT_BYTES": QUEUE_SLOT_BYTES,

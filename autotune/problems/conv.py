@@ -3,7 +3,7 @@
 from functools import lru_cache
 from itertools import product
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -74,7 +74,7 @@ class Conv(Typed, msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, fo
             )
         if min(self.out_size) < 1:
             raise InputError(
-                f"the filter {self.filter} with dilation {self.dilation} is larger than the input {self.size} with its padding"
+                f"the filter {self.filter} with dilation {self.dilation} is larger than the input {self.size}, padded"
             )
         if self.batch * max(prod(self.size), prod(self.out_size)) > MAX_SIZE or prod(self.filter) > MAX_TAPS:
             raise InputError(
@@ -163,10 +163,10 @@ class Conv(Typed, msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, fo
         """The product that the kernel computes."""
         return _lowered(self)
 
-    def _pointwise(self) -> dict[str, object]:
+    def _pointwise(self) -> dict[str, Any]:
         return {"m": self.batch * prod(self.size), "n": self.out_channels, "k": self.in_channels}
 
-    def _implicit(self, correlations: list[Correlation]) -> dict[str, object]:
+    def _implicit(self, correlations: list[Correlation]) -> dict[str, Any]:
         first, phases = correlations[0], len(correlations)
         strided = self.layout != LAYOUTS[0]
         return {
@@ -212,10 +212,10 @@ class ConvDgrad(Conv, frozen=True, kw_only=True, tag="conv_dgrad"):
         whole_strips = self.groups == 1 or correlations[0].channels % correlations[0].strip == 0
         return self.element_bytes == 2 and whole_strips and super().reads_filter_in_place(correlations)
 
-    def _pointwise(self) -> dict[str, object]:
+    def _pointwise(self) -> dict[str, Any]:
         return {"m": self.batch * prod(self.size), "n": self.in_channels, "k": self.out_channels, "b_layout": "row"}
 
-    def _implicit(self, correlations: list[Correlation]) -> dict[str, object]:
+    def _implicit(self, correlations: list[Correlation]) -> dict[str, Any]:
         return super()._implicit(correlations) | {
             "b_layout": "row" if self.reads_filter_in_place(correlations) else "col"
         }
@@ -250,11 +250,11 @@ class ConvWgrad(Conv, frozen=True, kw_only=True, tag="conv_wgrad"):
     def writes_filter_in_place(self, correlation: Correlation) -> bool:
         return correlation.keeps_filter and correlation.channels % correlation.strip == 0
 
-    def _pointwise(self) -> dict[str, object]:
+    def _pointwise(self) -> dict[str, Any]:
         sizes = {"m": self.out_channels, "n": self.in_channels, "k": self.batch * prod(self.size)}
         return {**sizes, "a_layout": "col", "b_layout": "row"}
 
-    def _implicit(self, correlations: list[Correlation]) -> dict[str, object]:
+    def _implicit(self, correlations: list[Correlation]) -> dict[str, Any]:
         (only,) = correlations
         strided = self.layout != LAYOUTS[0] and self.writes_filter_in_place(only)
         return {

@@ -80,7 +80,9 @@ class Correlation:
         wasteful = channels * element_bytes <= STRIP_BYTES // 4 or last.stride > MAX_TMA_STRIDE
         self.windowed = wasteful and groups == 1 and last.dilation == 1 and last.taps > 1
         self.stored = [self._stored(axis, len(axes) - position) for position, axis in enumerate(axes)]
-        self.reshaped = any(stored != StoredAxis(axis) for stored, axis in zip(self.stored, axes, strict=True))
+        self.reshaped = self.windowed or any(
+            stored != StoredAxis(axis) for stored, axis in zip(self.stored, axes, strict=True)
+        )
         # Small groups are joined, with zeros between them in the filter, until they fill lines and start aligned.
         self.joined = min(
             (
@@ -92,7 +94,10 @@ class Correlation:
                     or not (count * channels * element_bytes | count * filters * out_bytes) % TMA_ALIGNMENT
                 )
             ),
-            key=lambda count: ceil_div(count * channels, self.strip) * max(count * filters, _CLOCKS_PER_LINE) / count,
+            key=lambda count: (
+                ceil_div(count * channels, self.strip) * max(count * filters, _CLOCKS_PER_LINE) / count
+                + (count < groups and count * channels % self.strip != 0) / 100
+            ),  # lines that straddle cache lines lose ties
         )
         self.groups = groups // self.joined
         folds = prod(stored.folds for stored in self.stored)

@@ -28,7 +28,7 @@ class Gemm(Typed, msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, fo
     a_layout: str = "row"
     b_layout: str = "col"
     out_layout: str = "row"  # "strided" is any other view, a permuted one included
-    # The alignment class: which of "a", "b" and "out" do not come in aligned runs of 16 bytes, joined by "+", or "none".
+    # The alignment class: which of "a", "b" and "out" are not aligned runs of 16 bytes, joined by "+", or "none".
     # "out" also covers the epilogue's [m, n] operands. By default, what packed arrays of these sizes give.
     misaligned: str = ""
     epilogue: str = ""

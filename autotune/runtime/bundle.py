@@ -21,7 +21,7 @@ from autotune.errors import InputError
 from autotune.files import PathLike
 from autotune.problems import Problem
 from autotune.runtime.index import LoadedTable
-from autotune.runtime.table import MAX_TABLE_BYTES, Table, _decode, read_table
+from autotune.runtime.table import MAX_TABLE_BYTES, Table, decode_table, read_table
 
 FORMAT = 1
 MAX_BYTES = {"bundle.json": 2**16, "table.json": MAX_TABLE_BYTES, "kernels": 2**31}
@@ -93,7 +93,7 @@ def _header_and_table(path: PathLike) -> tuple[Header, Table]:
         raise InputError(
             f"{path} has the newer format {header.format}, and this release reads format {FORMAT}; upgrade gpu-autotune"
         )
-    return header, _decode(_member(path, "table.json"), f"the table in {path}")
+    return header, decode_table(_member(path, "table.json"), f"the table in {path}")
 
 
 def _member(path: PathLike, name: str) -> bytes:

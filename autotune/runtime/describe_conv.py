@@ -10,7 +10,7 @@ from autotune.arithmetic import ceil_div
 from autotune.errors import InputError
 from autotune.fusion import parse
 from autotune.fusion.tree import Output
-from autotune.problems import Conv, ConvDgrad, ConvWgrad
+from autotune.problems import TMA_ALIGNMENT, Conv, ConvDgrad, ConvWgrad
 from autotune.problems.conv import LAYOUTS
 from autotune.problems.correlation import Axis, Correlation
 from autotune.runtime.conv_arrays import ConvArrays, filter_lines
@@ -57,13 +57,18 @@ def describe_conv(arguments: Arguments, options: Options, kind: type[Conv], shap
         if view.shape != wanted.shape:
             raise InputError(f"out has shape {view.shape}, but the result has shape {wanted.shape}")
         tensors.append((slot, _over_result_axes(view, output, len(problem.size))))
-    if kind is not ConvWgrad and not filter_lines(0, first if kind is ConvDgrad else second):
-        natural = problem.in_channels // problem.groups * problem.element_bytes % 16 == 0
-        packed = (first if kind is ConvDgrad else second).strides[1] == 1
-        problem = problem if packed and not natural else replace(problem, filter_layout=LAYOUTS[1])
+    filter_ = first if kind is ConvDgrad else second
+    # A filter whose channels do not fill whole units is copied in any layout, and keeps the key of a packed one.
+    odd_channels = filter_.shape[1] * filter_.element_bytes % TMA_ALIGNMENT and filter_.strides[1] == 1
+    if kind is not ConvWgrad and not (odd_channels or filter_lines(0, filter_)):
+        problem = replace(problem, filter_layout=LAYOUTS[1])
     # A result that is not as the channels-last kernel needs it goes to the one that takes any strides.
-    for layout in LAYOUTS:
-        call = _Call(replace(problem, layout=layout), arguments, first, second, tensors)
+    for laid_out in (
+        [arguments.problem]
+        if isinstance(arguments.problem, Conv)
+        else [replace(problem, layout=each) for each in LAYOUTS]
+    ):
+        call = _Call(laid_out, arguments, first, second, tensors)
         if call.suits_its_kernel():
             break
     arrays = call.arrays

@@ -1,7 +1,7 @@
 """Matches a call's operands and outputs with its epilogue tree."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autotune.arithmetic import ceil_div
 from autotune.dtypes import FACTOR_DTYPES, dtype_name
@@ -36,7 +36,7 @@ def factor_views(arguments: Arguments, names: Sequence[str] = "ab") -> tuple[Vie
     return a, b
 
 
-def type_fields(arguments: Arguments, options: Options, tree: Tree, factor_dtype: str) -> dict[str, object]:
+def type_fields(arguments: Arguments, options: Options, tree: Tree, factor_dtype: str) -> dict[str, Any]:
     """The fields of a problem that do not depend on shapes."""
     names = [operand.name for operand in tree.operands]
     if missing := [name for name in names if name not in arguments.operands]:

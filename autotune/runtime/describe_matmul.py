@@ -40,7 +40,7 @@ def describe_matmul(arguments: Arguments, options: Options) -> Description:
     call = _Call(arguments, options, a, b, Extents(batch, a.shape[-2], b.shape[-1]), arguments.inputs[2:], dropped)
     products = call.batched_products()
     first = products[0]
-    sizes = {"m": first.m, "n": b.shape[-1], "k": first.k, "batch": first.batch}
+    sizes: dict[str, Any] = {"m": first.m, "n": b.shape[-1], "k": first.k, "batch": first.batch}
     return Description(Gemm(**sizes, **call.fields(products)), products, call.results)
 
 
@@ -165,11 +165,11 @@ class _Call:
         """The longest batch axis goes to the kernel, and each index of the others is a launch."""
         batch, m, _, _ = self.extents
         axes = merged([(size, [each.strides[i] for each in self.arrays]) for i, size in enumerate(batch)])
-        if axes and (strides := self._row_strides_if_batch_joins(*axes[-1])):
+        if axes and (row_strides := self._row_strides_if_batch_joins(*axes[-1])):
             m *= axes.pop()[0]
             self.arrays = [
                 each._replace(strides=[stride, each.strides[-1]])
-                for each, stride in zip(self.arrays, strides, strict=True)
+                for each, stride in zip(self.arrays, row_strides, strict=True)
             ]
         *others, (longest, strides) = sorted(axes, key=lambda axis: axis[0] or 2**63) or [(1, [0] * len(self.arrays))]
         products = []
@@ -195,10 +195,9 @@ class _Call:
 
     def product(self, m: int, batch: int, batch_strides: Sequence[int], offsets: Sequence[int] = ()) -> Product:
         matrices = []
-        for each, stride_batch, offset in itertools.zip_longest(self.arrays, batch_strides, offsets, fillvalue=0):
-            matrix = Matrix(
-                each.slot, each.dtype, *each.strides[-2:], stride_batch if batch > 1 else 0, folds=each.folds
-            )
+        for i, (slot, dtype, (*_, stride_m, stride_n), folds) in enumerate(self.arrays):
+            matrix = Matrix(slot, dtype, stride_m, stride_n, batch_strides[i] if batch > 1 else 0, folds=folds)
+            offset = offsets[i] if offsets else 0
             matrices.append(matrix._replace(offset=offset * matrix.element_bytes) if offset else matrix)
         (a, b), scales, tensors = matrices[:2], matrices[2 : 2 + self.scale_count], matrices[2 + self.scale_count :]
         n = self.extents.n

@@ -33,6 +33,8 @@ class Arguments(NamedTuple):
     inputs: Sequence[int]
     operands: Mapping[str, int]
     outs: Sequence[int]
+    # Set by the tuner, whose arrays may also fit a narrower key: a single row has both layouts, for one.
+    problem: Problem | None = None
 
     def array(self, slot: int, name: str) -> View:
         if (view := self.views[slot]) is None:
@@ -169,7 +171,7 @@ class Description(NamedTuple):
 
 
 def merged(axes: Sequence[tuple[int, Sequence[int]]]) -> list[tuple[int, Sequence[int]]]:
-    """Of (extent, each array's stride), slowest first: drops axes of length 1, and joins those that all arrays allow."""
+    """Of (extent, each array's stride), slowest first: drops axes of length 1, and joins those that all allow."""
     kept: list[tuple[int, Sequence[int]]] = []
     for extent, strides in axes:
         if extent == 1:

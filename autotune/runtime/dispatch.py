@@ -29,11 +29,14 @@ class Settings:
     recorders: tuple[Callable[[Problem], None], ...] = ()
 
 
-def described(form: Form, views: Sequence[View | None]) -> tuple[Arguments, Description]:
+def described(
+    form: Form, views: Sequence[View | None], problem: Problem | None = None
+) -> tuple[Arguments, Description]:
     describe, options, settings, inputs, operands, each, outs = form
     operand_slots = {name: len(inputs) + each * position for position, name in enumerate(operands)}
-    arguments = Arguments(views, range(len(inputs)), operand_slots, range(len(views) - outs, len(views)))
-    return arguments, describe(arguments, Options(*options), *settings)
+    arguments = Arguments(views, range(len(inputs)), operand_slots, range(len(views) - outs, len(views)), problem)
+    description = describe(arguments, Options(*options), *settings)
+    return arguments, description._replace(problem=problem or description.problem)
 
 
 class Call:
@@ -62,7 +65,7 @@ class Call:
         self.updatable = {
             (out, slot + i // per_problem) for i, out in enumerate(self.out_slots) for slot in full_operands
         }
-        self.gaps = list(self._safe_gaps())
+        self.gaps = self._safe_gaps()
         self._check_overlaps([view and view.pointer for view in self.views])
         gpu, reserved = driver.gpu_at(self.device), Settings.reserved_sms
         if reserved >= gpu.device.sms:
@@ -70,7 +73,7 @@ class Call:
         self.choice = lookup(self.problem, device=replace(gpu.device, reserved_sms=reserved))
         self.plan: Plan = plan_for(description, self.choice.config, gpu, reserved)
 
-    def _safe_gaps(self) -> "list[tuple[int, int, int, int]]":
+    def _safe_gaps(self) -> list[tuple[int, int, int, int]]:
         """(out, other, low, high): their spans meet only if low < out's address - other's < high."""
         spans = {slot: view.span for slot, view in enumerate(self.views) if view and 0 not in view.shape}
         return [
@@ -86,7 +89,7 @@ class Call:
                 written, read = (self._view_at(slot, values[slot]) for slot in (out, other))
                 if not ((out, other) in self.updatable and written.same_elements(read)) and written.overlaps(read):
                     raise InputError(
-                        f"out overlaps {self.names[other]}; it may only be exactly one of the epilogue's [m, n] operands"
+                        f"out overlaps {self.names[other]}; it may only be exactly an [m, n] operand of the epilogue"
                     )
 
     def _view_at(self, slot: int, pointer: int) -> View:

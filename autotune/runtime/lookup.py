@@ -217,6 +217,9 @@ class _Search:
     def _legal(self, candidates: Iterable[Found]) -> Iterator[Found]:
         for found in candidates:
             refusal = self._obstacle(found.entry.config)
+            related = not self.any_device and found.entry.device.name != self.device.name
+            if related and not self.space.suits_related_devices(self.problem, found.entry.config):
+                refusal = f"which suits only the {found.entry.device.name}"
             if refusal is None:
                 yield found
             elif not found.doublings:

@@ -80,7 +80,4 @@ class View(NamedTuple):
                 SimpleNamespace(__array_interface__=interface | {"typestr": f"<u{view.element_bytes}"})
             )
 
-        try:
-            return bool(numpy.shares_memory(as_host_array(self), as_host_array(other), max_work=_OVERLAP_WORK))
-        except numpy.exceptions.TooHardError:
-            return True
+        return bool(numpy.may_share_memory(as_host_array(self), as_host_array(other), max_work=_OVERLAP_WORK))  # type: ignore[arg-type]

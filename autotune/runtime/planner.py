@@ -26,7 +26,7 @@ from autotune.runtime.factor_maps import set_factors, set_map
 from autotune.runtime.launch import Launch, Plan
 from autotune.runtime.passes import Passes
 from autotune.search_spaces import space_for
-from autotune.tiling import Split, split_of, tile_counts
+from autotune.tiling import SUM_LEVELS, Split, split_of, tile_counts
 
 WARP_ROWS = 16
 
@@ -147,13 +147,9 @@ class _Planner:
         split = split_of(config, tiling, self.wave) if config.scheduler == "stream_k" and units else Split(0, 0)
         if split.units:
             schedule.split_tiles, schedule.split_units = split
-            launch.point(
-                schedule, "counters", self.passes.filled(split.tiles * footprint.multicast * footprint.team, "int32")
-            )
-            slot_bytes = footprint.multicast * footprint.partial_sum_bytes
-            launch.point(
-                schedule, "partial_sums", self.plan.workspace.reserve((split.units + split.tiles) * slot_bytes)
-            )
+            slots = (split.units + split.tiles) * footprint.multicast
+            launch.point(schedule, "counters", self.passes.filled(slots * footprint.team * SUM_LEVELS, "int32"))
+            launch.point(schedule, "partial_sums", self.plan.workspace.reserve(slots * footprint.partial_sum_bytes))
         return min(units - split.tiles + split.units, self.wave)
 
 

@@ -11,6 +11,7 @@ from autotune.runtime.describe_conv import NAMES
 from autotune.runtime.describe_matmul import describe_matmul
 from autotune.runtime.dispatch import Call, call_for
 from autotune.runtime.requests import Request, grouped_request, request
+from autotune.runtime.torch_state import torch_takes_over, without_gradients
 
 _DIRECTIONS: dict[object, type[Conv]] = {
     conv_calls.conv: Conv,
@@ -40,6 +41,7 @@ def request_of(operation: Callable[..., Any], *args: Any, **keywords: Any) -> Re
     return request(describe_matmul, options, (), ("a", "b"), (given["a"], given["b"]), *rest)
 
 
+@without_gradients()
 def prepare(operation: Callable[..., Any], /, *args: Any, **keywords: Any) -> Callable[..., Any]:
     """Chooses, compiles and loads the kernel for this call, without running it.
 
@@ -61,6 +63,8 @@ def prepare(operation: Callable[..., Any], /, *args: Any, **keywords: Any) -> Ca
     fixed, inspect_arrays = bound[: len(bound) - len(operands)], library.inspect
 
     def prepared(*args: Any, out: Any = None, **changed: Any) -> Any:
+        if args and torch_takes_over(args[0]):
+            return operation(*args, out=out, **keywords | changed)
         outs = () if out is None else (out,)
         key: list[object] = []
         try:

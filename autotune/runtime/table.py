@@ -80,7 +80,7 @@ def read_table(path: PathLike) -> Table:
             data = file.read(MAX_TABLE_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the table {path}: {error.strerror}") from error
-    return _decode(data, str(path))
+    return decode_table(data, str(path))
 
 
 def update_table(path: PathLike, entries: Iterable[Entry], prefer: Preference = newer) -> Table:
@@ -94,12 +94,12 @@ def update_table(path: PathLike, entries: Iterable[Entry], prefer: Preference = 
             kept[entry.key] = prefer(kept[entry.key], entry) if entry.key in kept else entry
         lines = b",\n".join(map(msgspec.json.encode, kept.values()))
         data = b'{"format": %d, "entries": [\n%b\n]}\n' % (FORMAT, lines)
-        table = _decode(data, f"the update to {path}")  # never write what would not load
+        table = decode_table(data, f"the update to {path}")  # never write what would not load
         write_atomically(target, data)
     return table
 
 
-def _decode(data: bytes, name: str) -> Table:
+def decode_table(data: bytes, name: str) -> Table:
     if len(data) > MAX_TABLE_BYTES:
         raise InputError(f"{name} is too large: a table holds at most {MAX_TABLE_BYTES >> 20} MiB")
     try:

@@ -58,11 +58,11 @@ def bench_problem(problem: Problem) -> BenchRow:
     call, _ = call_for(*request_of(first.func, *first.args, **first.keywords)[:2])
     config, origin = call.choice.config, call.choice.origin
     libraries, missing = rig.library_graphs(compiled=True)
-    ours: dict[object, Graph] = {
+    ours = {
         True: Graph([launches[id(buffer)] for buffer in rig.rotation], with_torch),
         False: rig.graph(rig.plan(replace(config, dependent_launch=False))),
     }
-    times = interleaved({**ours, **libraries}, ROUNDS)  # type: ignore[dict-item]
+    times = interleaved(ours | libraries, ROUNDS)
     library_times = {name: times[name] for name in libraries}
     return BenchRow(
         problem, config, origin, times[True], times[False], library_times, missing, cost.floor_us(problem, device)

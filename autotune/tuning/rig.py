@@ -60,12 +60,12 @@ class GpuRig:
         return time_us if time_us > cutoff_us else graph.time_us(3)
 
     def compare(self, configs: Sequence[Config]) -> Final:
-        graphs: dict[Config | str, Graph] = {}
+        graphs: dict[Config, Graph] = {}
         for config in configs:
             for launched in dict.fromkeys((config, replace(config, dependent_launch=False))):
                 graphs[launched] = self.graph(self.plan(launched, self._binaries[config]))
         libraries, missing = self.library_graphs(compiled=False)
-        times = interleaved({**graphs, **libraries}, ROUNDS)
+        times = interleaved(graphs | libraries, ROUNDS)
         finalists = [
             Finalist(config, times[config], times[replace(config, dependent_launch=False)]) for config in configs
         ]

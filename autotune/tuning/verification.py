@@ -56,8 +56,7 @@ class Verifier:
         operation, args, keywords = self.inputs.call(lambda view: view)
         form, self._arguments, _ = request_of(operation, *args, **keywords)
         views = [argument if isinstance(argument, View) else None for argument in self._arguments]
-        # The call's own reading may differ in what does not matter to it, such as the layout of a single row.
-        self.description: Description = described(form, views)[1]._replace(problem=problem)
+        self.description: Description = described(form, views, problem)[1]
 
     def values(self, buffer_address: int) -> list[Any]:
         """What Plan.run takes, but for the workspace."""

@@ -66,15 +66,15 @@ def folded(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _last(row: Row) -> int:
-    return row.m_last or row.problem.m
+    return row.m_last or row.problem.gemm.m
 
 
 def _runs(family: list[Row]) -> list[list[Row]]:
     """Parts the rows wherever M more than doubles, so that decode and prefill stay apart."""
     runs: list[list[Row]] = []
     reach = -1
-    for row in sorted(family, key=lambda row: (row.problem.m, _last(row))):
-        if row.problem.m > reach:
+    for row in sorted(family, key=lambda row: (row.problem.gemm.m, _last(row))):
+        if row.problem.gemm.m > reach:
             runs.append([])
         runs[-1].append(row)
         reach = max(reach, 2 * _last(row))

@@ -27,6 +27,7 @@ struct Epilogue {
       place.band = chunk / BAND_CHUNKS, place.chunk = chunk % BAND_CHUNKS, place.buffer = buffer;
       if (place.chunk_m() >= place.work.m_end || place.chunk_n() >= place.work.n_end) continue;
       if (!finishes_chunk(place.consumer, chunk)) continue;
+      if constexpr (EPILOGUE_STAGES == 1) place.consumer.sync();  // the last chunk has been copied out
       UNROLL for (int slice = 0; slice < CHUNK_N; slice += SLICE_N) {
         place.column = place.chunk * CHUNK_N + slice;
         fusion.apply(place, sums);
@@ -34,7 +35,7 @@ struct Epilogue {
       // One barrier says both that this buffer is full and that the next is free.
       if constexpr (TMA_EPILOGUE) {
         fence_for_copy_engine();
-        if (warpgroup_thread() == 0) tma_wait_stores<EPILOGUE_STAGES - 2>();
+        if (warpgroup_thread() == 0) tma_wait_stores<greater(EPILOGUE_STAGES - 2, 0)>();
       }
       if constexpr (STAGED_EPILOGUE) place.consumer.sync();
       place.column = place.chunk * CHUNK_N;

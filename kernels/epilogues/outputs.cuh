@@ -1,6 +1,7 @@
 // Where a fusion tree's [m, n] results go. `write` takes a slice; `flush` ends a chunk, after a warpgroup barrier if
 // the epilogue is staged.
 #pragma once
+#include "epilogues/panel_copy.cuh"
 #include "epilogues/slice_math.cuh"
 
 template <class T, class From> INLINE Packed<T, 2> stored_pair(const Place& place, const Fragment<From>& values, int i) {
@@ -58,26 +59,11 @@ template <class T, int TENSOR, int MAP, u32 OFFSET> struct StagedOutput {
     // TMA clips at the tensor's edge, but not at a group's.
     const bool crosses_group = (RAGGED_M && place.chunk_m() + 64 > place.work.m_end) ||
                                (RAGGED_N && place.chunk_n() + CHUNK_N > place.work.n_end);
-    if (!TMA_EPILOGUE || crosses_group) copy(place);
+    if (!TMA_EPILOGUE || crosses_group) PanelCopy<T, TENSOR>{place, panel(place)}.run();
     else if (warpgroup_thread() == 0)
       Staged::for_each_box(place, place.product.tensors[TENSOR], [&](Coordinates at, u32 offset) {
         tma_store(place.product.tensor_maps[MAP], at, panel(place) + offset);
       });
-  }
-
-  // Adjacent threads take adjacent pieces of a line, and each keeps its place along the line.
-  INLINE void copy(const Place& place) {
-    constexpr int PIECE = ALIGNED_OUT ? 16 / sizeof(T) : 1, PIECES = Staged::INNER / PIECE, LINES = 128 / PIECES;
-    const int rows = place.work.m_end - place.chunk_m(), columns = place.work.n_end - place.chunk_n();
-    const int inner = warpgroup_thread() % PIECES * PIECE, inner_end = SWAP ? rows : columns;
-    const int outer_end = lesser(SWAP ? columns : rows, Staged::OUTER);
-    if (inner >= inner_end) return;
-    _Pragma("unroll 4") for (int outer = warpgroup_thread() / PIECES; outer < outer_end; outer += LINES) {
-      T* to = place.address<T, TENSOR, true>(place.chunk_m() + (SWAP ? inner : outer), place.chunk_n() + (SWAP ? outer : inner));
-      const u32 from = panel(place) + Staged::offset(inner, outer);
-      if (inner + PIECE <= inner_end) *reinterpret_cast<Packed<T, PIECE>*>(to) = shared<Packed<T, PIECE>>(from);
-      else ROLLED for (int i = 0; i < inner_end - inner; ++i) to[i] = shared<T>(from + i * sizeof(T));
-    }
   }
 };
 

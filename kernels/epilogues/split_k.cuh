@@ -13,8 +13,8 @@ INLINE Piece piece_of(Sums& sums, int piece) {
   return values;
 }
 
-INLINE void add_piece(Sums& sums, int piece, const Piece& values, bool first) {
-  UNROLL for (int i = 0; i < PIECE_SUMS; ++i) piece_in(sums, piece)[i] = first ? values.at[i] : piece_in(sums, piece)[i] + values.at[i];
+INLINE void add_piece(Sums& sums, int piece, const Piece& values) {
+  UNROLL for (int i = 0; i < PIECE_SUMS; ++i) piece_in(sums, piece)[i] += values.at[i];
 }
 
 // The blocks that split K in a cluster finish a tile's chunks in turn.
@@ -30,37 +30,45 @@ INLINE void sum_over_cluster(Sums& sums, Consumer consumer) {
   cluster_sync_shared();
   UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) {
     if (!finishes_chunk(consumer, chunk)) continue;
-    UNROLL for (int part = 0; part < CLUSTER_K; ++part)
+    const auto for_each_piece = [&](auto visit) {
       UNROLL for (int piece = 0; piece < PIECES; ++piece) {
         const int band = piece / BAND_PIECES >> (GATED && SWAP), column = piece % BAND_PIECES * PIECE_SUMS * 2 % OUT_TILE_N;
-        if (band * BAND_CHUNKS + column / CHUNK_N == chunk)
-          add_piece(sums, piece, load_from_peer<Piece>(slot(piece), part * MULTICAST + multicast_rank()), part == 0);
+        if (band * BAND_CHUNKS + column / CHUNK_N == chunk) visit(piece);
       }
+    };
+    for_each_piece([&](int piece) { UNROLL for (int i = 0; i < PIECE_SUMS; ++i) piece_in(sums, piece)[i] = 0; });
+    constexpr int IN_FLIGHT = greater(16 * CHUNKS / PIECES, 1);  // more would spill
+    _Pragma("unroll IN_FLIGHT") for (int part = 0; part < CLUSTER_K; ++part)
+      for_each_piece([&](int piece) { add_piece(sums, piece, load_from_peer<Piece>(slot(piece), part * MULTICAST + multicast_rank())); });
   }
 }
 
-// Through global memory. Nobody waits: each unit leaves its sums in its own slot, and the last to arrive adds them all.
+// Through global memory. Nobody waits: each unit leaves its sums in its own slot, and the last to arrive adds them.
+// One warpgroup reads slowly, so many units are added as a fixed tree, FAN_IN neighbours at a time.
 // Returns whether this warpgroup now holds the whole sum.
 INLINE bool sum_over_units(Sums& sums, Consumer consumer, const Schedule& schedule, const Work& work) {
-  if (work.first_unit == work.last_unit) return true;
-  const u32 member = multicast_rank() * TEAM + consumer.in_team();
   // From one part to the next the unit or the tile goes up, so their sum names a slot.
-  const auto slot = [&](int unit) {
-    const u64 index = u64(unit + work.split_tile) * MULTICAST * TEAM + member;
-    return static_cast<Piece*>(schedule.partial_sums) + index * PIECES * 128 + warpgroup_thread();
-  };
-  UNROLL for (int piece = 0; piece < PIECES; ++piece) slot(work.unit)[128 * piece] = piece_of(sums, piece);
-  consumer.sync();
-  bool last = false;
-  if (warpgroup_thread() == 0) {
-    fence_device();
-    last = atomicAdd(&schedule.counters[work.split_tile * MULTICAST * TEAM + member], 1u) == u32(work.last_unit - work.first_unit);
-    fence_device();
+  const auto slot_of = [&](u32 part) { return ((work.first_unit + part + work.split_tile) * MULTICAST + multicast_rank()) * TEAM + consumer.in_team(); };
+  const auto sums_of = [&](u32 part) { return static_cast<Piece*>(schedule.partial_sums) + u64(slot_of(part)) * PIECES * 128 + warpgroup_thread(); };
+  const u32 parts = work.last_unit - work.first_unit + 1;
+  u32 part = work.unit - work.first_unit;
+  ROLLED for (u32 level = 0, step = 1; step < parts; ++level, step *= FAN_IN) {
+    const u32 first = part - part % (step * FAN_IN), end = lesser(first + step * FAN_IN, parts);
+    if (first + step >= end) continue;
+    UNROLL for (int piece = 0; piece < PIECES; ++piece) sums_of(part)[128 * piece] = piece_of(sums, piece);
+    consumer.sync();
+    bool last = false;
+    if (warpgroup_thread() == 0) {
+      fence_device();
+      last = first + (atomicAdd(&schedule.counters[slot_of(first) * SUM_LEVELS + level], 1u) + 1) * step >= end;
+      fence_device();
+    }
+    if (!barrier_any(WARPGROUP_BARRIER + consumer.index, 128, last)) return false;
+    sums = {};
+    constexpr int IN_FLIGHT = greater(8 / PIECES, 1);
+    _Pragma("unroll IN_FLIGHT") for (u32 other = first; other < end; other += step)
+      UNROLL for (int piece = 0; piece < PIECES; ++piece) add_piece(sums, piece, load_through_l2(sums_of(other) + 128 * piece));
+    part = first;
   }
-  if (!barrier_any(WARPGROUP_BARRIER + consumer.index, 128, last)) return false;
-  sums = {};
-  constexpr int IN_FLIGHT = greater(8 / PIECES, 1);
-  _Pragma("unroll IN_FLIGHT") for (int unit = work.first_unit; unit <= work.last_unit; ++unit)
-    UNROLL for (int piece = 0; piece < PIECES; ++piece) add_piece(sums, piece, load_through_l2(slot(unit) + 128 * piece), false);
   return true;
 }

@@ -18,13 +18,14 @@ template <bool OF_A> struct FactorTile {
     return start + row / (2 * SEGMENT) * SEGMENT + row % SEGMENT + row / SEGMENT % 2 * outputs;
   }
 
-  // COUNT values that are adjacent in K.
-  template <int COUNT> static INLINE Packed<Sum, COUNT> read(u32 tile, u32 row, u32 k) {
+  // COUNT values that are adjacent in K, at row + later. `later` is a constant multiple of 8, kept apart from the
+  // swizzle so that it becomes the load's immediate offset.
+  template <class Value, int COUNT> static INLINE Packed<Value, COUNT> read(u32 tile, u32 row, u32 later, u32 k) {
     Packed<Factor, COUNT> stored;
-    if constexpr (K_MAJOR) stored = shared<Packed<Factor, COUNT>>(tile + Layout::offset(k, row));
-    else UNROLL for (int i = 0; i < COUNT; ++i) stored.at[i] = shared<Factor>(tile + Layout::offset(row, k + i));
-    Packed<Sum, COUNT> values;
-    UNROLL for (int i = 0; i < COUNT; ++i) values.at[i] = widen<Sum>(stored.at[i]);
+    if constexpr (K_MAJOR) stored = shared<Packed<Factor, COUNT>>(tile + Layout::offset(k, row) + origin(later, 0));
+    else UNROLL for (int i = 0; i < COUNT; ++i) stored.at[i] = shared<Factor>(tile + Layout::offset(row + later % Layout::STRIP, k + i) + origin(later - later % Layout::STRIP, 0));
+    Packed<Value, COUNT> values;
+    UNROLL for (int i = 0; i < COUNT; ++i) values.at[i] = widen<Value>(stored.at[i]);
     return values;
   }
 };

@@ -13,6 +13,8 @@ struct Loader {
       : a{product.map_a, work.m, product.m, batch(work, product.a_is_batched)},
         b{product.map_b, work.n, product.n, batch(work, product.b_is_batched)} {}
 
+  INLINE int step_at(int k, u32) const { return k; }
+
   INLINE void load(int k, const Pipeline& stage) const {
     a.load(k, stage.a(), stage.full_barrier());
     b.load(k, stage.b(), stage.full_barrier());

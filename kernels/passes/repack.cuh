@@ -2,6 +2,7 @@
 #pragma once
 #include "ptx/control.cuh"
 #include "ptx/shared.cuh"
+#include "words.cuh"
 
 struct Repack {
   const Element* from;
@@ -14,20 +15,12 @@ struct Repack {
 struct RepackParams { Repack jobs[2]; };
 
 constexpr int THREADS = 256, PIECE = 16 / sizeof(Element), PIECES_PER_THREAD = 4, SQUARE = 64;
-using Words = Packed<u32, 4>;
 
 // 16 bytes from any address, by aligned loads. Each of those holds a wanted byte, so none leaves the array's pages.
 INLINE Words load_unaligned(const Element* from, u32 wanted_bytes) {
   const u32 skew = u64(from) % 16;
   const Words* aligned = reinterpret_cast<const Words*>(reinterpret_cast<const u8*>(from) - skew);
-  const Words low = aligned[0], high = skew + wanted_bytes > 16 ? aligned[1] : Words{};
-  u32 words[8];
-  UNROLL for (int i = 0; i < 4; ++i) words[i] = low.at[i], words[4 + i] = high.at[i];
-  UNROLL for (int i = 0; i < 6; ++i) words[i] = skew & 8 ? words[i + 2] : words[i];
-  UNROLL for (int i = 0; i < 5; ++i) words[i] = skew & 4 ? words[i + 1] : words[i];
-  Words piece;
-  UNROLL for (int i = 0; i < 4; ++i) piece.at[i] = __funnelshift_r(words[i], words[i + 1], skew % 4 * 8);
-  return piece;
+  return straddling(aligned[0], skew + wanted_bytes > 16 ? aligned[1] : Words{}, skew);
 }
 
 // What lands in the padding does not matter: the tensor map ends before it.

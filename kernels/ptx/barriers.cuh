@@ -19,6 +19,15 @@ INLINE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
                ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
 }
 
+// Copies 4 bytes to shared memory in the background, or writes zeros, touching no source, if they do not exist.
+INLINE void copy_word_async(u32 to, const void* from, bool exists) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from), "r"(exists ? 4 : 0) : "memory");
+}
+
+INLINE void mbarrier_arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
 // With PUBLISH, this thread's earlier stores to the peer are seen by those who wait with ACQUIRE.
 template <bool PUBLISH = false> INLINE void mbarrier_arrive_at_peer(u32 barrier, u32 rank) {
   if constexpr (PUBLISH)

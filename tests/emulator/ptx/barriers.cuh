@@ -15,3 +15,5 @@ template <bool ACQUIRE = false> void mbarrier_wait(u32 barrier, u32 parity) { mb
 inline void barrier_sync(int id, int threads) { barrier_any(id, threads, false); }
 inline void cluster_sync() { cluster_barrier(); }
 inline void cluster_sync_shared() { cluster_barrier(); }
+inline void copy_word_async(u32 to, const void* from, bool exists) { shared<u32>(to) = exists ? *static_cast<const u32*>(from) : 0; }
+inline void mbarrier_arrive_after_copies(u32 barrier) { mbarrier_arrive(barrier); }
