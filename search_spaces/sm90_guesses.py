@@ -42,6 +42,8 @@ def promising(problem: Gemm, device: Device, few: bool, mainloop: str) -> Iterat
         for cluster in clusters:
             for sharing in _k_sharings(problem, tiles, k_tiles, sms, enough, few):
                 choices = shape | sharing | {"cluster": cluster}
+                if tile_m * tile_n >= 128 * 256:  # the narrower auto epilogue tile may leave room for one more stage
+                    yield dict(choices)
                 choices |= _epilogue(problem, swap, schedule, tile_m, tile_n, sharing.get("cluster_k", 1))
                 yield choices
                 if small_stage and cluster == (1, 1):
