@@ -44,7 +44,7 @@ struct Schedule {
   int batches;                    // or groups
   int along_n, swizzle;
   int split_tiles, split_units;  // stream-K shares the first split_tiles among split_units
-  int l2_prefetch;               // K tiles of the weights to fetch while the previous kernel ends
+  int l2_prefetch, prefetches_a;  // K tiles of one factor to fetch while the previous kernel ends
 };
 
 struct Params {

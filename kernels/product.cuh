@@ -4,10 +4,10 @@
 #include "epilogues/epilogue.cuh"
 #include "loaders/block_scales.cuh"
 
-INLINE void prefetch_weights(const Params& params, const Work& work) {
+INLINE void prefetch_factor(const Params& params, const Work& work) {
   const int k_tile = work.k_begin + lane();
   if (lane() < params.schedule.l2_prefetch && k_tile < work.k_end)
-    Loader(params.products[0], work).prefetch_weights(work.k_origin + k_tile * TILE_K);
+    Loader(params.products[0], work).prefetch(work.k_origin + k_tile * TILE_K, params.schedule.prefetches_a);
   __syncwarp();
 }
 
@@ -18,7 +18,7 @@ INLINE void produce(const Params& params) {
   Work work = feed.next(params);
   if constexpr (!QUEUED) {
     // L2 is coherent, so a prefetch is harmless even while the previous kernel still writes.
-    prefetch_weights(params, work);
+    prefetch_factor(params, work);
     wait_for_previous_kernel();
   }
   allow_next_kernel();
@@ -38,6 +38,7 @@ INLINE void produce(const Params& params) {
     // The consumers add up a tile's parts in the stages, between these two barriers.
     if constexpr (CLUSTER_K > 1) cluster_sync(), cluster_sync();
   }
+  if constexpr (MULTICAST > 1) stage.outlast_readers(STAGES);
 }
 
 INLINE void consume(const Params& params, Consumer consumer) {
@@ -65,14 +66,9 @@ INLINE void consume(const Params& params, Consumer consumer) {
     epilogue.stage(place);
     if constexpr (CLUSTER_K > 1) sum_over_cluster(sums, consumer);
     if (!STREAM_K || sum_over_units(sums, consumer, params.schedule, work)) epilogue.store(sums, place);
-    if constexpr (CLUSTER_K > 1) __syncwarp(), cluster_sync();
+    if constexpr (CLUSTER_K > 1) fence_for_copy_engine(), __syncwarp(), cluster_sync();
   }
   epilogue.drain();
-}
-
-// A block must outlive its peers' arrivals at its barriers.
-INLINE void leave() {
-  if constexpr (MULTICAST > 1 && CLUSTER_K == 1) __syncwarp(), cluster_sync();
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_constant__ Params params) {
@@ -93,7 +89,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_co
     if constexpr (CONSUMER_REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
     if (warp == 4 * CONSUMERS) {
       produce(params);
-      leave();
     } else if (QUEUED && warp == 4 * CONSUMERS + 1 && lane() == 0 && cluster_rank() == 0) {
       wait_for_previous_kernel();
       Feed::publish(params);
@@ -101,6 +96,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_co
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) grow_registers<CONSUMER_REGISTERS>();
     consume(params, Consumer{warp / 4});
-    leave();
   }
 }

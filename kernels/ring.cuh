@@ -19,6 +19,11 @@ template <int SLOTS, u32 BARRIERS> struct Ring {
     if (++slot == SLOTS) slot = 0, phase ^= 1;
   }
 
+  // A block must outlive its peers' arrivals at its barriers, so the writer waits for those at its next `slots`.
+  INLINE void outlast_readers(int slots) {
+    ROLLED for (; slots; --slots, advance()) acquire();
+  }
+
   INLINE void skip(u32 slots) {
     phase ^= (slot + slots) / SLOTS & 1;
     slot = (slot + slots) % SLOTS;

@@ -21,6 +21,7 @@ SPLITS = (2, 3, 4, 5, 6, 7, 8, 11, 14, 16, 22, 26, 33, 44, 66, 132)  # the large
 SWIZZLES = (1, 2, 4, 8, 16)
 L2_PREFETCHES = (0, 2, 4, 8)
 HALF_AN_SM = SHARED_BYTES // 2 + 1024  # as a carve-out it lets a second block in, be it the next kernel's
+_MOST_SUMS = {"wgmma": 256 * 192, "simt": 256 * 128, "dmma": 128 * 128}  # that a block's registers hold
 _SHAPES = {"single": (64, 128), "cooperative": (128, 256, 512), "pingpong": (64, 128, 192, 256)}
 
 
@@ -37,6 +38,8 @@ def promising(problem: Gemm, device: Device, few: bool, mainloop: str) -> Iterat
         if (schedule == "pingpong" and tiles <= sms) or tiles > max(8 * sms, 4 * fewest):
             continue
         shape = {"mainloop": mainloop, "swap": swap, "schedule": schedule, "tile": (tile_m, tile_n, tile_k)}
+        if problem.scaling == "block" and m > 256:  # a row's scales, read one by one, would compete with wgmma
+            shape["transpose_pass"] = True
         small_stage = (tile_m + tile_n) * 128 <= 28 * 1024 and schedule != "pingpong"
         clusters = [(1, 1)] + [(2, 1)] * (tiles_m > 1 and tile_n >= 64) + [(1, 2)] * (tiles_n > 1 and not few)
         for cluster in clusters:
@@ -78,6 +81,8 @@ def _tile_shapes(
                 if tile_m == 512 and mainloop == "wgmma" and columns > 96:
                     continue
                 for tile_n in tile_ns:
+                    if tile_m * tile_n > _MOST_SUMS[mainloop]:
+                        break
                     if tile_n >= min(32, columns) or tile_n == tile_ns[-1] or (swap and ragged):
                         tiles_n = ceil_div(m if swap else columns, tile_n)
                         yield swap, schedule, (tile_m, tile_n), ceil_div(rows, tile_m), tiles_n

@@ -136,7 +136,11 @@ def unused_axis(problem: Gemm, config: Config, footprint: Footprint) -> str | No
         return (
             f"epilogue_stages={config.epilogue_stages} is of no use to the {config.epilogue_schedule} epilogue schedule"
         )
-    if config.transpose_pass and k_major_factors(problem, False) == k_major_factors(problem, True):
+    if (
+        config.transpose_pass
+        and problem.scaling == "none"
+        and k_major_factors(problem, False) == k_major_factors(problem, True)
+    ):
         return "there is no factor for transpose_pass to transpose"
     return None
 

@@ -38,7 +38,7 @@ Geometry = struct(
 Schedule = struct(
     "Schedule",
     ("offsets counters partial_sums", Pointer),
-    ("tiles_m tiles_n k_tiles batches along_n swizzle split_tiles split_units l2_prefetch", c_int32),
+    ("tiles_m tiles_n k_tiles batches along_n swizzle split_tiles split_units l2_prefetch prefetches_a", c_int32),
 )
 FillParams = struct("FillParams", ("words", Pointer), ("count value", c_uint64))
 Repack = struct(

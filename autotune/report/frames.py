@@ -59,7 +59,7 @@ def _problem_row(record: Record) -> dict[str, object]:
         "library_spread_us": theirs.spread_us,
         "missing_libraries": one_line(" ".join(record.final.missing_libraries)) if record.final else "",
         "estimated_floor_us": record.floor_us,
-        "m": getattr(problem, "gemm", problem).m,  # of a convolution, the equivalent product's
+        "m": problem.gemm.m,  # of a convolution, the equivalent product's
         "flop": float(problem.flops),
         "bytes": float(problem.bytes_moved),
         "peak_tflop_per_s": record.peak_flops_per_us / 1e6,

@@ -4,9 +4,10 @@ import ctypes
 from math import prod
 from typing import Any
 
+from autotune.arithmetic import ceil_div
 from autotune.builder import params
 from autotune.footprint import Footprint, repacked_factors, strip_bytes
-from autotune.problems import ImplicitGemm
+from autotune.problems import SCALE_BLOCK, ImplicitGemm
 from autotune.runtime import driver
 from autotune.runtime.description import Lines, Patches, Product
 from autotune.runtime.launch import Launch
@@ -49,7 +50,12 @@ def set_factors(launch: Launch, block: Any, product: Product, footprint: Footpri
                 matrix=lines.matrix._replace(stride_batch=lines.matrix.stride_m), batches=lines.outer
             )
         set_map(launch, tensor_map, lines, *box, element_type)
-    for tensor, scales in zip((block.scales_a, block.scales_b), product.scales, strict=False):
+    for side, (tensor, scales) in enumerate(zip((block.scales_a, block.scales_b), product.scales, strict=False)):
+        if config.transpose_pass and side == config.swap and product.k and product.batch:  # the activations' scales
+            lines = Lines(
+                scales.transposed, ceil_div(product.k, SCALE_BLOCK), (product.m, product.n)[side], product.batch
+            )
+            scales = passes.repacked([lines])[0].transposed
         launch.set_tensor(tensor, scales)
 
 

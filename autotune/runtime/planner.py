@@ -9,7 +9,7 @@ from autotune.builder import compiler, params
 from autotune.builder.fusion_source import reduced_axes
 from autotune.builder.product_source import product_source
 from autotune.config import Config
-from autotune.footprint import BAND, Footprint
+from autotune.footprint import BAND, Footprint, repacked_factors
 from autotune.fusion.tree import Output
 from autotune.runtime import driver
 from autotune.runtime.description import (
@@ -137,6 +137,9 @@ class _Planner:
             config.swizzle,
             config.l2_prefetch,
         )
+        # The larger factor, unless a pass is still writing it.
+        repacked = repacked_factors(self.problem, config.transpose_pass)
+        schedule.prefetches_a = (not repacked[0] and (repacked[1] or first.m > first.n)) != config.swap
         units = sum(tile_counts(footprint, each.m, each.n, each.k, each.batch).total for each in products)
         if self.description.offsets is not None:
             launch.point(schedule, "offsets", Matrix(self.description.offsets, "int32"))

@@ -1,4 +1,6 @@
-// Copies a staged chunk to global memory where TMA cannot: adjacent threads take adjacent pieces of a line.
+// Copies a staged chunk to global memory where TMA cannot.
+// A thread keeps to lines that are APART apart. Whatever the pitch, those start at the same place in a sector and have
+// the same swizzle, so nearly all index arithmetic is done once a chunk.
 #pragma once
 #include "epilogues/chunk.cuh"
 #include "words.cuh"
@@ -6,56 +8,53 @@
 template <class T, int TENSOR> struct PanelCopy {
   using Staged = Panel<T>;
   static constexpr int UNIT = 16 / sizeof(T), SECTOR = 2 * UNIT;  // in elements
+  static constexpr int APART = greater(SECTOR, 16), PER_LINE = 128 / APART;
 
   const Place& place;
   u32 panel;
-
-  INLINE int length() const { return lesser(SWAP ? place.work.m_end - place.chunk_m() : place.work.n_end - place.chunk_n(), Staged::INNER); }
-  INLINE int lines() const { return lesser(SWAP ? place.work.n_end - place.chunk_n() : place.work.m_end - place.chunk_m(), Staged::OUTER); }
+  int length = lesser(SWAP ? place.work.m_end - place.chunk_m() : place.work.n_end - place.chunk_n(), Staged::INNER);
+  int lines = lesser(SWAP ? place.work.n_end - place.chunk_n() : place.work.m_end - place.chunk_m(), Staged::OUTER);
+  u32 first_line = warpgroup_thread() / PER_LINE, in_line = warpgroup_thread() % PER_LINE;
 
   INLINE T* target(int inner, int line) const {
     return place.address<T, TENSOR, true>(place.chunk_m() + (SWAP ? inner : line), place.chunk_n() + (SWAP ? line : inner));
   }
 
-  template <class Piece> INLINE Piece staged(int inner, int line) const { return shared<Piece>(panel + Staged::offset(inner, line)); }
-
-  // Calls visit(piece, line, whether the line exists) for PIECES pieces of each line. Unrolled, so that several loads are in flight.
-  template <int PIECES, class Visit> INLINE void for_each(Visit visit) const {
-    constexpr int STEPS = ceil_div(PIECES * Staged::OUTER, 128);
-    _Pragma("unroll 4") for (int step = 0; step < STEPS; ++step) {
-      const u32 item = 128 * step + warpgroup_thread();
-      visit(int(item % PIECES), int(item / PIECES), int(item / PIECES) < lines());
-    }
+  // From `later` lines after this thread's first. Where the panel has no such line, from its first.
+  template <class Piece> INLINE Piece staged(u32 inner, int later) const {
+    const bool exists = Staged::OUTER % APART == 0 || first_line + later < Staged::OUTER;
+    return shared<Piece>(panel + (exists ? Staged::offset(inner, first_line) + Staged::origin(0, later) : 0));
   }
 
+  // Stores read(later) at `inner` of each of this thread's lines. All loads go first, so that they overlap.
+  template <class Read> INLINE void copy_column(int inner, Read read) const {
+    using Piece = decltype(read(0));
+    Piece pieces[ceil_div(Staged::OUTER, APART)];
+    UNROLL for (int later = 0; later < Staged::OUTER; later += APART) pieces[later / APART] = read(later);
+    UNROLL for (int later = 0; later < Staged::OUTER; later += APART)
+      if (const int line = first_line + later; line < lines) *reinterpret_cast<Piece*>(target(0, line) + offset_of(inner)) = pieces[later / APART];
+  }
+
+  INLINE i64 offset_of(int inner) const { return STRIDED_OUT ? target(inner, 0) - target(0, 0) : inner; }
+
   template <int PIECE> INLINE void copy_pieces() const {
-    for_each<Staged::INNER / PIECE>([&](int piece, int line, bool inside) {
-      const auto values = staged<Packed<T, PIECE>>(piece * PIECE, inside ? line : 0);
-      auto* to = reinterpret_cast<Packed<T, PIECE>*>(target(piece * PIECE, line));
-      if (inside && piece * PIECE < length()) *to = values;
-    });
+    ROLLED for (int inner = in_line * PIECE; inner < length; inner += PER_LINE * PIECE)
+      copy_column(inner, [&](int later) { return staged<Packed<T, PIECE>>(inner, later); });
   }
 
   // Lines that start anywhere. L2 is slow at writing part of a sector, so the whole ones go in aligned units, and only
   // what is left at a line's two ends goes element by element.
   INLINE void copy_realigned() const {
-    const auto head_of = [&](const T* start) { return lesser<int>(-u32(u64(start)) % 32 / sizeof(T), length()); };
-    for_each<Staged::INNER / UNIT>([&](int unit, int line, bool inside) {
-      T* start = target(0, line);
-      const int head = head_of(start), first = head + unit * UNIT, row = inside ? line : 0;
-      const auto unit_at = [&](int inner) { return staged<Words>(lesser(inner / UNIT * UNIT, Staged::INNER - UNIT), row); };
-      const Words values = straddling(unit_at(first), unit_at(first + UNIT), first % UNIT * sizeof(T));
-      if (inside && unit / 2 < (length() - head) / SECTOR) *reinterpret_cast<Words*>(start + first) = values;
-    });
-    // Together the two ends are at most one sector if the line is a whole number of them, and else under two.
-    ROLLED for (int round = 0; round < 1 + (length() % SECTOR != 0); ++round)
-      for_each<SECTOR>([&](int element, int line, bool inside) {
-        T* start = target(0, line);
-        const int head = head_of(start), spare = round * SECTOR + element;
-        const int inner = spare < head ? spare : spare + u32(length() - head) / SECTOR * SECTOR;
-        const T value = staged<T>(lesser(inner, Staged::INNER - 1), inside ? line : 0);
-        if (inside && inner < length()) start[inner] = value;
-      });
+    const int head = lesser<int>(-u32(u64(target(0, first_line))) % 32 / sizeof(T), length);
+    const int body = u32(length - head) / SECTOR * SECTOR;
+    ROLLED for (int inner = head + in_line * UNIT; inner < head + body; inner += PER_LINE * UNIT) {
+      const u32 low = u32(inner) / UNIT * UNIT, high = lesser<u32>(low + UNIT, Staged::INNER - UNIT);
+      copy_column(inner, [&](int later) { return straddling(staged<Words>(low, later), staged<Words>(high, later), u32(head) % UNIT * sizeof(T)); });
+    }
+    ROLLED for (int spare = in_line; spare < length - body; spare += PER_LINE) {
+      const int inner = spare < head ? spare : spare + body;
+      copy_column(inner, [&](int later) { return staged<T>(inner, later); });
+    }
   }
 
   INLINE void run() const {

@@ -88,7 +88,8 @@ struct Loader {
     with_other(step, [&](const auto& factor, int at) { factor.load(at, PATCHES_ARE_A ? stage.b() : stage.a(), barrier); });
   }
 
-  INLINE void prefetch_weights(int k) const {
+  // Always of the factor that is not patches.
+  INLINE void prefetch(int k, bool) const {
     with_other({k, tap_at(k)}, [](const auto& factor, int at) { factor.prefetch(at); });
   }
 };

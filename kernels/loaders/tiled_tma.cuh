@@ -20,5 +20,5 @@ struct Loader {
     b.load(k, stage.b(), stage.full_barrier());
   }
 
-  INLINE void prefetch_weights(int k) const { SWAP ? a.prefetch(k) : b.prefetch(k); }
+  INLINE void prefetch(int k, bool of_a) const { of_a ? a.prefetch(k) : b.prefetch(k); }
 };

@@ -1,6 +1,7 @@
 // What the mainloops that read their operands into registers share. Each defines add_stage.
 #pragma once
 #include "loaders/factor_tile.cuh"
+#include "ptx/tma.cuh"
 #include "ring.cuh"
 
 template <class Self, class Running> struct Synchronous {
@@ -18,6 +19,7 @@ template <class Self, class Running> struct Synchronous {
     ROLLED for (int k_tile = work.k_begin; k_tile < work.k_end; ++k_tile, stage.advance()) {
       stage.wait();
       self.add_stage(stage, consumer.first_row());
+      fence_for_copy_engine();  // it must not overwrite what is still being read
       __syncwarp();
       stage.release();
     }

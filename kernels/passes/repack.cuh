@@ -16,28 +16,27 @@ struct RepackParams { Repack jobs[2]; };
 
 constexpr int THREADS = 256, PIECE = 16 / sizeof(Element), PIECES_PER_THREAD = 4, SQUARE = 64;
 
-// 16 bytes from any address, by aligned loads. Each of those holds a wanted byte, so none leaves the array's pages.
-INLINE Words load_unaligned(const Element* from, u32 wanted_bytes) {
-  const u32 skew = u64(from) % 16;
-  const Words* aligned = reinterpret_cast<const Words*>(reinterpret_cast<const u8*>(from) - skew);
-  return straddling(aligned[0], skew + wanted_bytes > 16 ? aligned[1] : Words{}, skew);
-}
-
+// Reads aligned units and shifts them. Each unit read holds a wanted byte, so none leaves the array's pages.
 // What lands in the padding does not matter: the tensor map ends before it.
 INLINE void realign(const Repack& job, const Element* from, Element* to, u32 block) {
   const u32 line_pieces = job.pitch / PIECE;
   const u64 first = u64(block) * THREADS * PIECES_PER_THREAD;
   const u32 first_line = first / line_pieces, first_piece = first - u64(first_line) * line_pieces;
-  Words pieces[PIECES_PER_THREAD] = {};
+  Words low[PIECES_PER_THREAD] = {}, high[PIECES_PER_THREAD] = {};
+  u32 skews[PIECES_PER_THREAD];
   UNROLL for (int i = 0; i < PIECES_PER_THREAD; ++i) {
     const u32 piece = first_piece + i * THREADS + threadIdx.x;
     const u32 line = first_line + piece / line_pieces, start = piece % line_pieces * PIECE;
-    if (line < job.outer && start < job.inner)
-      pieces[i] = load_unaligned(from + line * job.stride_outer + start, lesser<u32>(job.inner - start, PIECE) * sizeof(Element));
+    const u8* source = reinterpret_cast<const u8*>(from + line * job.stride_outer + start);
+    const u32 wanted_bytes = line < job.outer && start < job.inner ? lesser<u32>(job.inner - start, PIECE) * sizeof(Element) : 0;
+    skews[i] = u64(source) % 16;
+    const Words* aligned = reinterpret_cast<const Words*>(source - skews[i]);
+    if (wanted_bytes) low[i] = aligned[0];
+    if (skews[i] + wanted_bytes > 16) high[i] = aligned[1];
   }
   UNROLL for (int i = 0; i < PIECES_PER_THREAD; ++i)
     if (const u64 piece = first + i * THREADS + threadIdx.x; piece < u64(job.outer) * line_pieces)
-      reinterpret_cast<Words*>(to)[piece] = pieces[i];
+      reinterpret_cast<Words*>(to)[piece] = straddling(low[i], high[i], skews[i]);
 }
 
 // Any strides: reads a square along the outer axis and writes it along the inner one.

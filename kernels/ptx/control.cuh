@@ -30,4 +30,6 @@ template <class T> INLINE T load_through_l2(const T* address) {
   return value;
 }
 
+INLINE void fence_block() { asm volatile("fence.acq_rel.cta;" ::: "memory"); }
+
 INLINE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }

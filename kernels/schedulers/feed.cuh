@@ -2,6 +2,7 @@
 // A scheduler that reads no memory simply runs in each of them. One that does runs FETCH_AHEAD tiles ahead, in one
 // thread of the cluster's first block, and its answers are queued in every block.
 #pragma once
+#include "ptx/control.cuh"
 #include "ring.cuh"
 
 INLINE Scheduler cluster_scheduler() { return Scheduler(blockIdx.x / CLUSTER, gridDim.x / CLUSTER); }
@@ -24,9 +25,11 @@ struct QueuedFeed : Ring<FETCH_AHEAD, QUEUE_BARRIERS> {
 
   static INLINE void publish(const Params& params) {
     Scheduler scheduler = cluster_scheduler();
-    for (QueuedFeed queue;; queue.advance()) {
+    QueuedFeed queue;
+    Work work;
+    do {
       queue.acquire();
-      const Work work = scheduler.next(params);
+      work = scheduler.next(params);
       if constexpr (CLUSTER == 1) {
         shared<Work>(queue.entry()) = work;
         mbarrier_arrive(queue.full_barrier());
@@ -38,8 +41,9 @@ struct QueuedFeed : Ring<FETCH_AHEAD, QUEUE_BARRIERS> {
           mbarrier_arrive_at_peer<true>(queue.full_barrier(), rank);
         }
       }
-      if (!work) return;
-    }
+      queue.advance();
+    } while (work);
+    if constexpr (CLUSTER > 1) queue.outlast_readers(FETCH_AHEAD - 1);  // the last entry is not released
   }
 
   // By a whole warp.
@@ -48,8 +52,9 @@ struct QueuedFeed : Ring<FETCH_AHEAD, QUEUE_BARRIERS> {
     Work work = shared<Work>(entry());
     // A shuffled value is known to be uniform, which keeps the K loop's counters out of vector registers.
     work.k_begin = __shfl_sync(~0u, work.k_begin, 0), work.k_end = __shfl_sync(~0u, work.k_end, 0);
+    if constexpr (CLUSTER > 1) fence_block();  // a remote arrival could overtake the reads
     __syncwarp();
-    if (lane() == 0) CLUSTER > 1 ? mbarrier_arrive_at_peer(empty_barrier(), 0) : mbarrier_arrive(empty_barrier());
+    if (lane() == 0 && work) CLUSTER > 1 ? mbarrier_arrive_at_peer(empty_barrier(), 0) : mbarrier_arrive(empty_barrier());
     advance();
     return block_share(work);
   }

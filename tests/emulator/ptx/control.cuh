@@ -9,4 +9,5 @@ template <int REGISTERS> void shrink_registers() { setmaxnreg(); }
 template <int REGISTERS> void grow_registers() { setmaxnreg(); }
 inline void prefetch_to_l2(const void*) {}
 template <class T> T load_through_l2(const T* address) { return *address; }
+inline void fence_block() {}
 inline void fence_device() {}
