@@ -15,6 +15,8 @@ template <class T, int TENSOR> struct PanelCopy {
   int length = lesser(SWAP ? place.work.m_end - place.chunk_m() : place.work.n_end - place.chunk_n(), Staged::INNER);
   int lines = lesser(SWAP ? place.work.n_end - place.chunk_n() : place.work.m_end - place.chunk_m(), Staged::OUTER);
   u32 first_line = warpgroup_thread() / PER_LINE, in_line = warpgroup_thread() % PER_LINE;
+  i64 pitch = SWAP ? place.product.tensors[TENSOR].stride_n : place.product.tensors[TENSOR].stride_m;
+  T* start = target(0, first_line);
 
   INLINE T* target(int inner, int line) const {
     return place.address<T, TENSOR, true>(place.chunk_m() + (SWAP ? inner : line), place.chunk_n() + (SWAP ? line : inner));
@@ -26,26 +28,29 @@ template <class T, int TENSOR> struct PanelCopy {
     return shared<Piece>(panel + (exists ? Staged::offset(inner, first_line) + Staged::origin(0, later) : 0));
   }
 
+  static INLINE void store(T* to, T value) { *to = value; }
+  static INLINE void store(T* to, const Words& words) { store_words(to, words.at); }
+
   // Stores read(later) at `inner` of each of this thread's lines. All loads go first, so that they overlap.
   template <class Read> INLINE void copy_column(int inner, Read read) const {
-    using Piece = decltype(read(0));
-    Piece pieces[ceil_div(Staged::OUTER, APART)];
+    decltype(read(0)) pieces[ceil_div(Staged::OUTER, APART)];
     UNROLL for (int later = 0; later < Staged::OUTER; later += APART) pieces[later / APART] = read(later);
-    UNROLL for (int later = 0; later < Staged::OUTER; later += APART)
-      if (const int line = first_line + later; line < lines) *reinterpret_cast<Piece*>(target(0, line) + offset_of(inner)) = pieces[later / APART];
+    UNROLL for (int later = 0; later < Staged::OUTER; later += APART) {
+      T* to = STRIDED_OUT ? target(inner, first_line + later) : start + inner + later * pitch;
+      if (int(first_line) + later < lines) store(to, pieces[later / APART]);
+    }
   }
 
-  INLINE i64 offset_of(int inner) const { return STRIDED_OUT ? target(inner, 0) - target(0, 0) : inner; }
-
-  template <int PIECE> INLINE void copy_pieces() const {
+  template <class Piece> INLINE void copy_pieces() const {
+    constexpr int PIECE = sizeof(Piece) / sizeof(T);
     ROLLED for (int inner = in_line * PIECE; inner < length; inner += PER_LINE * PIECE)
-      copy_column(inner, [&](int later) { return staged<Packed<T, PIECE>>(inner, later); });
+      copy_column(inner, [&](int later) { return staged<Piece>(inner, later); });
   }
 
   // Lines that start anywhere. L2 is slow at writing part of a sector, so the whole ones go in aligned units, and only
   // what is left at a line's two ends goes element by element.
   INLINE void copy_realigned() const {
-    const int head = lesser<int>(-u32(u64(target(0, first_line))) % 32 / sizeof(T), length);
+    const int head = lesser<int>(-u32(u64(start)) % 32 / sizeof(T), length);
     const int body = u32(length - head) / SECTOR * SECTOR;
     ROLLED for (int inner = head + in_line * UNIT; inner < head + body; inner += PER_LINE * UNIT) {
       const u32 low = u32(inner) / UNIT * UNIT, high = lesser<u32>(low + UNIT, Staged::INNER - UNIT);
@@ -58,8 +63,8 @@ template <class T, int TENSOR> struct PanelCopy {
   }
 
   INLINE void run() const {
-    if constexpr (ALIGNED_OUT) copy_pieces<UNIT>();
-    else if constexpr (STRIDED_OUT) copy_pieces<1>();
+    if constexpr (ALIGNED_OUT) copy_pieces<Words>();
+    else if constexpr (STRIDED_OUT) copy_pieces<T>();
     else copy_realigned();
   }
 };

@@ -30,6 +30,11 @@ template <class T> INLINE T load_through_l2(const T* address) {
   return value;
 }
 
+// One store. The compiler splits a structure's where it loses track of the alignment.
+INLINE void store_words(void* address, const u32 (&words)[4]) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
 INLINE void fence_block() { asm volatile("fence.acq_rel.cta;" ::: "memory"); }
 
 INLINE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }

@@ -9,5 +9,6 @@ template <int REGISTERS> void shrink_registers() { setmaxnreg(); }
 template <int REGISTERS> void grow_registers() { setmaxnreg(); }
 inline void prefetch_to_l2(const void*) {}
 template <class T> T load_through_l2(const T* address) { return *address; }
+inline void store_words(void* address, const u32 (&words)[4]) { *static_cast<Packed<u32, 4>*>(address) = {words[0], words[1], words[2], words[3]}; }
 inline void fence_block() {}
 inline void fence_device() {}
