@@ -21,7 +21,7 @@ class RefusedError(InputError):
 
 
 class BuildError(AutotuneError):
-    """The compiler failed, or gave a kernel that spills or serialises its MMAs."""
+    """The compiler failed, or gave a kernel that serialises its MMAs."""
 
 
 class GpuError(AutotuneError, RuntimeError):

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from autotune import Gemm
 from autotune.runtime import driver
 from autotune.search_spaces import space_for
-from autotune.tuning.gemm_task import GemmTask
 from autotune.tuning.rig import GpuRig
 from autotune.tuning.timing import Graph
+from benchmarks.timed import verified_graph
 
 PROBLEM = Gemm(m=8192, n=4096, k=4096)
 HELD_SMS, HELD_NS, HELD_SHARED_BYTES, ROUNDS = 16, 15_000_000, 200_000, 9
@@ -27,12 +27,10 @@ CONTENDERS = {  # the choices, and the SMs to reserve
 }
 
 
-def verified_graph(choices: dict[str, object], reserved_sms: int) -> Graph:
+def graph_of(choices: dict[str, object], reserved_sms: int) -> Graph:
     device = replace(driver.describe_device(0), reserved_sms=reserved_sms)
     config = space_for(device.arch).resolve(PROBLEM, device, {"tile": (128, 256, 64), **choices})
-    rig = GpuRig(PROBLEM, device)
-    rig.measure(config, GemmTask(PROBLEM, device).build(config), 0)
-    return rig.graph(rig.plan(config))
+    return verified_graph(GpuRig(PROBLEM, device), config)
 
 
 if __name__ == "__main__":
@@ -46,7 +44,7 @@ if __name__ == "__main__":
         time.sleep(0.001 if held else 0.010)  # lets it start; without it the chip rests about as long
         return graph.time_us()
 
-    graphs = {name: verified_graph(*contender) for name, contender in CONTENDERS.items()}
+    graphs = {name: graph_of(*contender) for name, contender in CONTENDERS.items()}
     rounds = [
         {(name, held): time_us(graphs[name], held) for name in graphs for held in (False, True)} for _ in range(ROUNDS)
     ]

@@ -4,9 +4,9 @@ import sys
 
 import autotune
 from autotune.runtime import driver
-from autotune.tuning.gemm_task import GemmTask
 from autotune.tuning.rig import GpuRig
 from autotune.tuning.timing import interleaved
+from benchmarks.timed import verified_graph
 
 SIZES = ((4096, 4096, 1024), (2048, 4096, 4096), (16, 4096, 4096))
 EPILOGUES = ("", "bias_gelu_tanh", "gelu(acc + bias[n])")
@@ -14,14 +14,10 @@ EPILOGUES = ("", "bias_gelu_tanh", "gelu(acc + bias[n])")
 if __name__ == "__main__":
     device = driver.describe_device(0)
     rows = [[autotune.Gemm(m=m, n=n, k=k, epilogue=epilogue) for epilogue in EPILOGUES] for m, n, k in SIZES]
-    autotune.load(autotune.tune([problem for row in rows for problem in row], out=sys.argv[1], trials=24))
+    autotune.load(autotune.tune([problem for row in rows for problem in row], out=sys.argv[1]))
     print(device.name)
     for row in rows:
-        graphs = {}
-        for problem in row:
-            rig, config = GpuRig(problem, device), autotune.lookup(problem).config
-            rig.measure(config, GemmTask(problem, device).build(config), 0)
-            graphs[problem] = rig.graph(rig.plan(config))
+        graphs = {problem: verified_graph(GpuRig(problem, device), autotune.lookup(problem).config) for problem in row}
         plain, *fused = (timing.median_us for timing in interleaved(graphs, 45).values())
         extras = (f"{name} {time_us / plain - 1:+.1%}" for name, time_us in zip(EPILOGUES[1:], fused, strict=True))
         print(f"{row[0].m}x{row[0].n}x{row[0].k}: {plain:.1f} us;", ", ".join(extras))

@@ -22,7 +22,7 @@ ROW_FUNCTIONS = {"block_max": (8, 16, 32, 64, 128), "topk_softmax": tuple(range(
 # Operands are passed by keyword, beside these.
 CALL_KEYWORDS = (
     *("a", "b", "out", "out_dtype", "epilogue", "precision", "deterministic", "offsets", "block_scales"),
-    *("stride", "padding", "dilation", "groups"),
+    *("stride", "padding", "dilation", "groups", "input_scale", "input_bias"),
 )
 
 

@@ -82,7 +82,7 @@ def by_problem(results: Sequence[Any], problems: int) -> list[Any]:
 
 
 def reserve_sms(count: int) -> None:
-    """Leave this many SMs free in all later calls, for kernels that run beside ours, such as communication."""
+    """Leave this many SMs free for other kernels, such as communication. Calls already prepared are not affected."""
     if type(count) is not int or count < 0:
         raise InputError(f"the number of SMs to reserve must be a whole number from 0 up, not {count!r}")
     Settings.reserved_sms = count

@@ -23,6 +23,7 @@ from autotune.tuning.baselines import Arguments, library_routes
 from autotune.tuning.protocol import Final, Finalist
 from autotune.tuning.timing import Graph, interleaved, on_stream
 from autotune.tuning.verification import Verifier
+from autotune.tuning.warm_up import warm_up
 
 ROTATED_L2S = 3  # so that no launch finds its inputs in L2
 MAX_SETS = 256
@@ -42,6 +43,7 @@ class GpuRig:
     def __init__(self, problem: Problem, device: Device) -> None:
         self.problem, self.device, self.gpu = problem, device, driver.gpu_at(0)
         self._binaries: dict[Config, Binary] = {}
+        warm_up(torch_has_cuda)
         with on_stream():
             self.verifier = Verifier(problem, cupy)
             first = self.verifier.random.buffer
