@@ -30,8 +30,8 @@ def merge(
     from autotune.runtime.bundle import table_in
     from autotune.runtime.table import better, update_table
 
-    entries = [entry for path in tables for entry in table_in(path).entries]
-    print(f"{out}: {len(update_table(out, entries, prefer=better).entries)} entries")
+    entries = [entry for path in tables for entry in table_in(path).all_entries]
+    print(f"{out}: {len(update_table(out, entries, prefer=better).all_entries)} entries")
 
 
 @table.command()
@@ -40,7 +40,7 @@ def diff(old: Path, new: Path) -> None:
     from autotune.runtime.bundle import table_in
     from autotune.workloads import problem_text
 
-    before, after = ({entry.key: entry for entry in table_in(path).entries} for path in (old, new))
+    before, after = ({entry.key: entry for entry in table_in(path).all_entries} for path in (old, new))
     counts = Counter[str]()
     for key, entry in (before | after).items():
         was, now = before.get(key), after.get(key)
@@ -59,7 +59,10 @@ def check(path: Annotated[Path, typer.Argument(metavar="TABLE")]) -> None:
     from autotune.runtime.bundle import table_in
     from autotune.workloads import problem_text
 
-    stored = table_in(path).entries
+    source = table_in(path)
+    stored = source.entries
+    if source.kernel_entries:
+        print(f"Entries of your own kernels, which only Kernel.tune can check: {len(source.kernel_entries)}.")
     device = bench.required_gpu()
     entries = [entry for entry in stored if entry.device == device]
     if not entries:
@@ -87,7 +90,7 @@ def bundle(
     if out.exists() and not is_bundle(out):
         raise InputError(f"{out} exists and is not a bundle; choose another --out")
     kernels = write_bundle(source, out)
-    print(f"{out}: {len(source.entries)} entries, {kernels} kernels")
+    print(f"{out}: {len(source.all_entries)} entries, {kernels} kernels")
     print("A bundle is code that runs on your GPU. Load one only from where you would install a package.")
 
 
@@ -101,9 +104,11 @@ def _times(entry: "Entry") -> str:
 
 def _changes(old: "Entry", new: "Entry") -> list[str]:
     from autotune.config import axis_text
+    from autotune.kernel_config import axis_values
 
-    was, now = ({k: axis_text(v) for k, v in asdict(e.config).items()} | asdict(e.toolchain) for e in (old, new))
-    lines = [f"{name}: {was[name]} -> {now[name]}" for name in was if was[name] != now[name]]
+    was, now = ({k: axis_text(v) for k, v in axis_values(e.config).items()} | asdict(e.toolchain) for e in (old, new))
+    changed = [name for name in was | now if was.get(name) != now.get(name)]
+    lines = [f"{name}: {was.get(name, 'none')} -> {now.get(name, 'none')}" for name in changed]
     return [*lines, f"was {_times(old)}", f"now {_times(new)}"]
 
 

@@ -104,18 +104,11 @@ def _print_ranges(result: "JobResult") -> None:
 
 
 def _print_notes(result: "JobResult") -> None:
-    from autotune.workloads import problem_text
-
     console = plain_console()
-    failures: dict[str, list[str]] = {}
     missing: dict[str, str] = {}
     for record in result.records:
-        for trial in record.trials:
-            if trial.time_us is None:
-                where = f"{problem_text(record.problem)} with {trial.config}"
-                failures.setdefault(trial.outcome, []).append(f"{where}: {trial.detail}")
         missing = (record.final.missing_libraries if record.final else {}) | missing
-    lines = [f"{kind} trials: {len(details)}; the first was {details[0]}" for kind, details in failures.items()]
+    lines = result.trial_notes
     lines += [f"baseline {route} did not load: {reason}" for route, reason in missing.items()]
     files = {"table": result.directory.table_path, "measurements": result.directory.measurements_path}
     lines += result.notes + [f"{name}: {path}" for name, path in files.items() if path.exists()]

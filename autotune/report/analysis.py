@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from autotune.report.frames import AXES, TIMED_OUTCOMES, one_line
+from autotune.report.frames import TIMED_OUTCOMES, axes_of, one_line
 from autotune.report.measurements import Record
 
 HEAT_MAP_TILES, HEAT_MAP_STAGES = 16, 14
@@ -48,7 +48,7 @@ def tile_by_stages(timed: pd.DataFrame) -> pd.DataFrame:
 def axis_costs(timed: pd.DataFrame) -> pd.DataFrame:
     """What another value of each axis cost, by its best trial: medians over the problems that tried one."""
     costs = {}
-    for axis in AXES:
+    for axis in axes_of(timed):
         by_value = timed.groupby(["row", axis], observed=True).slowdown.min().sort_values()
         others = by_value[by_value.groupby("row").cumcount() > 0].groupby("row")
         if others.ngroups:

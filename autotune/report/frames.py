@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-import msgspec
 import numpy as np
 import pandas as pd
 
-from autotune.config import Config, axis_text
+from autotune.config import axis_text
+from autotune.kernel_config import AnyConfig, axis_values
+from autotune.problems import KernelProblem
 from autotune.report.measurements import Record, Timing
 from autotune.workloads import as_text_cell, problem_text
 
-AXES = list(Config.__struct_fields__)
+TRIAL_COLUMNS = ["row", "trial", "replayed", "outcome", "time_us", "modelled_us", "detail"]
 TIMED_OUTCOMES = ("ok", "pruned")
 
 _UNTIMED = Timing(np.nan, np.nan)
@@ -41,6 +42,7 @@ def problem_frame(records: Sequence[Record]) -> pd.DataFrame:
 
 def _problem_row(record: Record) -> dict[str, object]:
     problem, winner = record.problem, record.winner
+    product = None if isinstance(problem, KernelProblem) else problem
     libraries = record.final.libraries if record.final else {}
     library = min(libraries, key=lambda name: libraries[name].median_us, default="")
     ours, theirs = winner.time if winner else _UNTIMED, libraries.get(library, _UNTIMED)
@@ -59,9 +61,9 @@ def _problem_row(record: Record) -> dict[str, object]:
         "library_spread_us": theirs.spread_us,
         "missing_libraries": one_line(" ".join(record.final.missing_libraries)) if record.final else "",
         "estimated_floor_us": record.floor_us,
-        "m": problem.gemm.m,  # of a convolution, the equivalent product's
-        "flop": float(problem.flops),
-        "bytes": float(problem.bytes_moved),
+        "m": product.gemm.m if product else np.nan,  # of a convolution, the equivalent product's
+        "flop": float(product.flops) if product else np.nan,
+        "bytes": float(product.bytes_moved) if product else np.nan,
         "peak_tflop_per_s": record.peak_flops_per_us / 1e6,
         "peak_tb_per_s": record.peak_bytes_per_us / 1e6,
         "trials": len(record.trials),
@@ -73,20 +75,32 @@ def _problem_row(record: Record) -> dict[str, object]:
 
 def trial_frame(records: Sequence[Record]) -> pd.DataFrame:
     """`row` is the problem's, and `slowdown` the time over that of the problem's fastest trial."""
-    codes: dict[Config, int] = {}
+    codes: dict[AnyConfig, int] = {}
     rows = [
         (row, number, record.replayed, trial.outcome, trial.time_us, trial.estimate_us, one_line(trial.detail),
          codes.setdefault(trial.config, len(codes)))
         for row, record in enumerate(records, 1)
         for number, trial in enumerate(record.trials, 1)
     ]  # fmt: skip
-    columns = ["row", "trial", "replayed", "outcome", "time_us", "modelled_us", "detail", "code"]
+    columns = [*TRIAL_COLUMNS, "code"]
     frame = pd.DataFrame(rows, columns=columns).astype({"time_us": float, "modelled_us": float, "code": int})
     frame["time_us"] = frame.time_us.where(frame.outcome.isin(TIMED_OUTCOMES) & (frame.time_us > 0))
     frame["slowdown"] = frame.time_us / frame.groupby("row").time_us.transform("min")
-    configs = pd.DataFrame(map(msgspec.structs.astuple, codes), columns=AXES)
-    axes = {axis: configs[axis].astype("category").map(axis_text) for axis in AXES}
-    return frame.join(pd.DataFrame(axes), on="code").drop(columns="code")
+    axes = pd.DataFrame(map(_axis_cells, codes), dtype="category")
+    return frame.join(axes, on="code").drop(columns="code")
+
+
+def _axis_cells(config: AnyConfig) -> dict[str, str]:
+    """A user's axis may hold any text."""
+    return {
+        axis: as_text_cell(one_line(value)) if isinstance(value, str) else axis_text(value)
+        for axis, value in axis_values(config).items()
+    }
+
+
+def axes_of(trials: pd.DataFrame) -> list[str]:
+    """A trial of another kind of kernel has NaN in their columns."""
+    return [column for column in trials.columns if column not in (*TRIAL_COLUMNS, "slowdown")]
 
 
 def to_csv(frame: pd.DataFrame, text_columns: Sequence[str]) -> bytes:

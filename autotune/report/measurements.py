@@ -9,11 +9,11 @@ from typing import Annotated, Literal
 import msgspec
 
 from autotune.builder.toolchain import Toolchain
-from autotune.config import Config
 from autotune.device import Device
 from autotune.errors import InputError
 from autotune.files import write_atomically
-from autotune.problems import Problem
+from autotune.kernel_config import AnyConfig
+from autotune.problems import AnyProblem
 
 FORMAT = 1
 FILE_NAME = "measurements.json"
@@ -28,7 +28,7 @@ class Timing(msgspec.Struct, frozen=True):
 
 
 class Finalist(msgspec.Struct, frozen=True):
-    config: Config
+    config: AnyConfig
     time: Timing
     time_without_dependent_launch: Timing
 
@@ -43,7 +43,7 @@ class Final(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    config: Config
+    config: AnyConfig
     outcome: Outcome = "ok"  # "pruned" is right, but so slow that its timing stopped early
     time_us: NonNegative | None = None  # for "ok" and "pruned"
     estimate_us: NonNegative | None = None  # the cost model's
@@ -53,7 +53,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The search for one problem on one device. It has a winner, or the error that stopped it."""
 
-    problem: Problem
+    problem: AnyProblem
     name: str = ""
     count: Annotated[int, msgspec.Meta(ge=0)] = 1
     device: Device

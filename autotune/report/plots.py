@@ -138,8 +138,7 @@ def convergence(figure: Figure, problems: pd.DataFrame, trials: pd.DataFrame) ->
 
 
 def tile_by_stages(figure: Figure, problems: pd.DataFrame, trials: pd.DataFrame) -> bool:
-    timed = trials.dropna(subset="slowdown")
-    if timed.empty:
+    if "tile" not in trials or (timed := trials.dropna(subset=["slowdown", "tile"])).empty:
         return False
     grid, axes = analysis.tile_by_stages(timed), figure.subplots()
     figure.set_figheight(1.3 + 0.25 * len(grid))
@@ -198,7 +197,7 @@ def draw(plot: Plot, problems: pd.DataFrame, trials: pd.DataFrame) -> bytes | No
 
 def _label(problems: pd.DataFrame, row: Any) -> str:
     name, text = problems["name"][row], problems.problem[row]
-    return f"#{row} " + (f"{_shortened(name, 36)}, m={problems.m[row]}" if name else _shortened(text, 52))
+    return f"#{row} " + (f"{_shortened(name, 36)}, m={problems.m[row]:.0f}" if name else _shortened(text, 52))
 
 
 def _shortened(text: str, characters: int) -> str:

@@ -36,6 +36,8 @@ def write_bundle(table: Table, path: PathLike) -> int:
     """Returns the number of kernels."""
     sources: set[tuple[str, str]] = set()  # with their targets
     families: dict[tuple[Problem, str], Device] = {}
+    if names := sorted({entry.problem.kernel for entry in table.kernel_entries}):
+        warnings.warn(f"the entries of your own kernels are kept without code: {', '.join(names)}", stacklevel=2)
     for entry in table.entries:
         space = space_for(entry.device.arch)
         if refusal := space.refusal(entry.problem, entry.config):

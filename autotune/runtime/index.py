@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from autotune.config import axis_text
-from autotune.problems import Problem
-from autotune.runtime.table import Entry, Table
+from autotune.device import Device
+from autotune.problems import KernelProblem, Problem
+from autotune.runtime.table import Entry, KernelEntry, Table
 
 Key = tuple[Any, ...]
 MAX_DOUBLINGS = 4.0  # a winner from further away says little about this problem
@@ -100,6 +101,27 @@ class LoadedTable:
         sizes = _keys(type(problem)).sizes(problem)
         for family in self._families.values():
             yield from (e.problem for e in family.by_sizes.get(sizes, ()) if type(e.problem) is type(problem))
+
+
+def kernel_entries_near(
+    tables: Iterable[LoadedTable], problem: KernelProblem, arch: str, device: Device | None
+) -> list[tuple[KernelEntry, LoadedTable]]:
+    """Of a user's kernel: the closest sizes first, then those of this device, then in the tables' order."""
+    sizes = dict(problem.sizes)
+    centre = _log_sizes(tuple(sizes.values()))
+
+    def remoteness(found: tuple[KernelEntry, LoadedTable]) -> tuple[float, bool]:
+        tuned = dict(found[0].problem.sizes)
+        return math.dist(centre, _log_sizes(tuple(map(tuned.get, sizes)))), found[0].device != device
+
+    found = (
+        (entry, table)
+        for table in tables
+        for entry in reversed(table.table.kernel_entries)
+        if (entry.problem.kernel, entry.device.arch) == (problem.kernel, arch)
+        and dict(entry.problem.sizes).keys() == sizes.keys()
+    )
+    return sorted(found, key=remoteness)
 
 
 def warn_if_tuned_otherwise(tables: Iterable[LoadedTable], problem: Problem) -> None:

@@ -11,7 +11,8 @@ from autotune.config import Config
 from autotune.device import Device
 from autotune.errors import InputError
 from autotune.files import PathLike, write_atomically
-from autotune.problems import Problem
+from autotune.kernel_config import KernelConfig
+from autotune.problems import KernelProblem, Problem
 
 FORMAT = 1
 MAX_TABLE_BYTES = 2**27  # about 130,000 entries
@@ -42,14 +43,27 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False):
         return self.library_us / self.time_us if self.library_us and self.time_us else None
 
 
+class KernelEntry(Entry, frozen=True):
+    """That of a user's own kernel. Only the Kernel can say whether its config is legal."""
+
+    problem: KernelProblem  # type: ignore[assignment]
+    config: KernelConfig  # type: ignore[assignment]
+
+
 class Table(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     entries: tuple[Entry, ...] = ()
+    kernel_entries: tuple[KernelEntry, ...] = ()
+
+    @property
+    def all_entries(self) -> tuple[Entry, ...]:
+        return self.entries + self.kernel_entries
 
 
 class _TableFile(msgspec.Struct, forbid_unknown_fields=True):
     format: Annotated[int, msgspec.Meta(ge=1, le=FORMAT)]
     entries: tuple[Entry, ...]
+    kernel_entries: tuple[KernelEntry, ...] = ()
 
 
 class _Header(msgspec.Struct):
@@ -90,20 +104,26 @@ def update_table(path: PathLike, entries: Iterable[Entry], prefer: Preference = 
     target, added = Path(path).resolve(), tuple(entries)
     with FileLock(target.with_name(f".{target.name}.lock")):
         kept: dict[tuple[Problem, Device], Entry] = {}
-        for entry in (read_table(path).entries if target.exists() else ()) + added:
+        for entry in (read_table(path).all_entries if target.exists() else ()) + added:
             kept[entry.key] = prefer(kept[entry.key], entry) if entry.key in kept else entry
-        lines = b",\n".join(map(msgspec.json.encode, kept.values()))
-        data = b'{"format": %d, "entries": [\n%b\n]}\n' % (FORMAT, lines)
+        built_in = _lines(entry for entry in kept.values() if not isinstance(entry, KernelEntry))
+        users = [entry for entry in kept.values() if isinstance(entry, KernelEntry)]
+        kernel_entries = b', "kernel_entries": %b' % _lines(users) if users else b""
+        data = b'{"format": %d, "entries": %b%b}\n' % (FORMAT, built_in, kernel_entries)
         table = decode_table(data, f"the update to {path}")  # never write what would not load
         write_atomically(target, data)
     return table
+
+
+def _lines(entries: Iterable[Entry]) -> bytes:
+    return b"[\n%b\n]" % b",\n".join(map(msgspec.json.encode, entries))
 
 
 def decode_table(data: bytes, name: str) -> Table:
     if len(data) > MAX_TABLE_BYTES:
         raise InputError(f"{name} is too large: a table holds at most {MAX_TABLE_BYTES >> 20} MiB")
     try:
-        return Table(entries=msgspec.json.decode(data, type=_TableFile).entries)
+        return Table(**msgspec.structs.asdict(msgspec.json.decode(data, type=_TableFile)))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} {_diagnosis(data, error)}") from error
 

@@ -12,7 +12,7 @@ import optuna
 
 from autotune.builder.toolchain import kernel_source_hash
 from autotune.errors import AutotuneError
-from autotune.problems import Problem
+from autotune.problems import AnyProblem
 from autotune.tuning.gpus import Gpu
 from autotune.tuning.history import History
 from autotune.tuning.protocol import Final
@@ -33,7 +33,7 @@ class _Tenancy:
     def __init__(self, job: str, station: LocalStation) -> None:
         self.job, self.station = job, station
         self.lanes = ThreadPoolExecutor(station.lanes)
-        self.steps: dict[Problem, tuple[Future[Final], History]] = {}
+        self.steps: dict[AnyProblem, tuple[Future[Final], History]] = {}
         self.winners: Winners = {}
 
     def close(self) -> None:
@@ -76,7 +76,7 @@ def begin(place: str, job: str, step: Step, history: History, winners: Winners) 
     return report(place, job, step.task.problem)
 
 
-def report(place: str, job: str, problem: Problem) -> Report:
+def report(place: str, job: str, problem: AnyProblem) -> Report:
     """Raises if this machine, rather than the problem, has failed."""
     tenancy = _tenancy(place, job)
     running, history = tenancy.steps[problem]

@@ -2,14 +2,16 @@
 
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 from msgspec.structs import replace
 
+from autotune.problems import KernelProblem
 from autotune.report import measurements
 from autotune.report.measurements import Finalist, Record, read_measurements, write_measurements
-from autotune.runtime.table import Entry, Table, read_table, update_table
+from autotune.runtime.table import Entry, KernelEntry, Table, read_table, update_table
 
 WRITING_SHARE = 0.05  # of the job's time, at most
 
@@ -71,7 +73,8 @@ class RunDirectory:
 
 def _entry(record: Record, winner: Finalist) -> Entry:
     library, library_us = best_library(record)
-    return Entry(
+    kind: Callable[..., Entry] = KernelEntry if isinstance(record.problem, KernelProblem) else Entry
+    return kind(
         problem=record.problem,
         config=winner.config,
         device=record.device,

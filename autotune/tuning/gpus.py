@@ -59,8 +59,8 @@ def _uuid(ordinal: int) -> str:
     return f"GPU-{UUID(bytes=checked(api().cuDeviceGetUuid(handle)).bytes)}"
 
 
-def local_gpus(reserve_sms: int = 0) -> list[Gpu]:
-    """Those for which there are kernels."""
+def local_gpus(reserve_sms: int = 0, any_arch: bool = False) -> list[Gpu]:
+    """By default, only those for which there are built-in kernels."""
     from autotune.runtime import driver
 
     devices = [driver.describe_device(ordinal) for ordinal in range(driver.device_count())]
@@ -71,7 +71,7 @@ def local_gpus(reserve_sms: int = 0) -> list[Gpu]:
         )
     from autotune.search_spaces import ARCHITECTURES
 
-    usable = {ordinal: device for ordinal, device in enumerate(devices) if device.arch in ARCHITECTURES}
+    usable = {ordinal: device for ordinal, device in enumerate(devices) if any_arch or device.arch in ARCHITECTURES}
     if not usable:
         found = ", ".join(f"{device.name} ({device.arch})" for device in devices)
         raise GpuError(f"there are no kernels for {found}; supported architectures: {', '.join(ARCHITECTURES)}")

@@ -10,8 +10,9 @@ from msgspec.structs import astuple
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from autotune.config import SHAPE_AXES, Config
-from autotune.problems import Problem
+from autotune.config import SHAPE_AXES
+from autotune.kernel_config import AnyConfig
+from autotune.problems import AnyProblem
 from autotune.tuning.protocol import Task
 from autotune.tuning.sampler import FAILED, ConfigSampler
 from autotune.tuning.surrogate import Surrogate
@@ -29,7 +30,7 @@ MAX_BORROWED = 4
 Kind = frozenset[str]  # the axes that a variation changes
 
 
-def problem_distance(first: Problem, second: Problem) -> float:
+def problem_distance(first: AnyProblem, second: AnyProblem) -> float:
     """Doublings between the sizes, plus two for each other field that differs."""
     if type(first) is not type(second):
         return math.inf
@@ -43,18 +44,23 @@ class GuidedSampler(ConfigSampler):
     ahead = 8  # more would choose blind; other problems in flight keep the compilers busy
 
     def __init__(
-        self, task: Task, seed: int, trials: int, winners: Mapping[Problem, Config], first: Sequence[Config] = ()
+        self,
+        task: Task,
+        seed: int,
+        trials: int,
+        winners: Mapping[AnyProblem, AnyConfig],
+        first: Sequence[AnyConfig] = (),
     ) -> None:
         """`winners` are the best configs so far of the job's problems. Other threads add to them."""
         super().__init__(task, seed)
         self._trials, self._winners = trials, winners
         self._first = list(filter(task.is_legal, self.axes.covered(first)))
         self._borrowed = 0
-        self._distances: dict[Problem, float] = {}
-        self._variations: dict[Config, dict[Config, Kind]] = {}
-        self._varied: dict[Config, tuple[Config, Kind]] = {}  # by each variation tried, what it varied and how
+        self._distances: dict[AnyProblem, float] = {}
+        self._variations: dict[AnyConfig, dict[AnyConfig, Kind]] = {}
+        self._varied: dict[AnyConfig, tuple[AnyConfig, Kind]] = {}  # by each variation tried, what it varied and how
 
-    def _variations_of(self, config: Config) -> dict[Config, Kind]:
+    def _variations_of(self, config: AnyConfig) -> dict[AnyConfig, Kind]:
         if config not in self._variations:
             legal = self.task.is_legal(config)  # a resumed trial may predate a rule
             self._variations[config] = {
@@ -77,10 +83,10 @@ class GuidedSampler(ConfigSampler):
         surrogate.add(self.candidates)
         return surrogate
 
-    def _refinements(self) -> dict[Config, tuple[Config, Kind]]:
+    def _refinements(self) -> dict[AnyConfig, tuple[AnyConfig, Kind]]:
         """Untried variations of the fastest config in each of the fastest few families."""
         passed = {config: time_us for config, time_us in self.times_us.items() if time_us and time_us != FAILED}
-        leaders: dict[tuple[object, ...], Config] = {}
+        leaders: dict[tuple[object, ...], AnyConfig] = {}
         for config in sorted(passed, key=passed.__getitem__):
             leaders.setdefault(tuple(getattr(config, axis) for axis in SHAPE_AXES), config)
         futile = self._futile_kinds()
@@ -99,7 +105,7 @@ class GuidedSampler(ConfigSampler):
                 del tries[kind]
         return {kind for kind, count in tries.items() if count >= PATIENCE}
 
-    def _borrow(self) -> Config | None:
+    def _borrow(self) -> AnyConfig | None:
         winners = {problem: config for problem, config in dict(self._winners).items() if problem != self.task.problem}
         for problem in winners.keys() - self._distances.keys():
             self._distances[problem] = problem_distance(self.task.problem, problem)
@@ -110,7 +116,7 @@ class GuidedSampler(ConfigSampler):
     def has_next(self) -> bool:
         return super().has_next() or bool(self.untried(self._first) or self._refinements())
 
-    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
         refining = self._first_refining_trial <= len(self.times_us) or not super().has_next()
         if first := self.untried(self._first):
             return first[0]

@@ -8,7 +8,7 @@ import optuna
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from autotune.config import Config
+from autotune.kernel_config import AnyConfig
 from autotune.report.measurements import Final, Trial
 from autotune.tuning.sampler import Axes
 from autotune.tuning.schedule import Assignment
@@ -20,7 +20,7 @@ STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}  # any other o
 class Verdict(msgspec.Struct, frozen=True):
     """The final comparison, which stands for as long as the same configs lead the trials."""
 
-    leaders: tuple[Config, ...]
+    leaders: tuple[AnyConfig, ...]
     final: Final
 
 
@@ -28,7 +28,7 @@ def study_name(assignment: Assignment) -> str:
     """Trials from another GPU, toolchain or set of axes, or from a replay, belong to another study."""
     record = assignment.record
     axes = {axis: list(values) for axis, values in assignment.task.axes().items()}
-    identity = msgspec.json.encode([record.problem, record.device, record.toolchain, assignment.recording, axes])
+    identity = msgspec.json.encode([record.problem, record.device, record.toolchain, assignment.digest, axes])
     purpose = " (sharing)" if assignment.offered else ""
     return f"{problem_text(record.problem)[:200]}{purpose} #{hashlib.sha256(identity).hexdigest()[:16]}"
 
@@ -45,7 +45,7 @@ def optuna_trial(trial: Trial, axes: Axes) -> FrozenTrial:
 
 @dataclass
 class History:
-    trials: dict[Config, Trial] = field(default_factory=dict)  # in the order in which they ended
+    trials: dict[AnyConfig, Trial] = field(default_factory=dict)  # in the order in which they ended
     verdict: Verdict | None = None
 
     def add(self, trial: Trial) -> None:

@@ -1,13 +1,15 @@
 """`tune`: from workloads to a table and a report."""
 
+import dataclasses
 import os
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from operator import methodcaller
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,7 +18,7 @@ from autotune.builder.toolchain import Toolchain
 from autotune.device import Device
 from autotune.errors import InputError
 from autotune.files import PathLike
-from autotune.problems import Problem
+from autotune.problems import AnyProblem, Problem
 from autotune.report import write_report
 from autotune.report.measurements import Record
 from autotune.runtime.table import Table
@@ -24,6 +26,7 @@ from autotune.tuning.directory import RunDirectory
 from autotune.tuning.gpus import Gpu, local_gpus
 from autotune.tuning.replay import replay_assignments
 from autotune.tuning.runner import Crew, Progress, Runner
+from autotune.tuning.schedule import Assignment
 from autotune.tuning.settings import Settings
 from autotune.tuning.station import LocalStation, Station, compiler_pool
 from autotune.tuning.worker import Worker
@@ -31,6 +34,7 @@ from autotune.workloads import Row, problem_text, read_workloads
 from autotune.workloads.row import MAX_COUNT
 
 Source = Problem | Row | PathLike
+Orders = dict[AnyProblem, Callable[[Gpu], Assignment]]  # each problem's assignment, once it has been dealt a GPU
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,17 @@ class JobResult:
             + [f"failed '{problem_text(record.problem)}': {record.error}" for record in self.records if record.error]
             + self._load_notes
         )
+
+    @property
+    def trial_notes(self) -> list[str]:
+        """A line for each kind of failed trial."""
+        failures: dict[str, list[str]] = {}
+        for record in self.records:
+            for trial in record.trials:
+                if trial.time_us is None:
+                    where = f"{problem_text(record.problem)} with {trial.config}"
+                    failures.setdefault(trial.outcome, []).append(f"{where}: {trial.detail}")
+        return [f"{kind} trials: {len(details)}; the first was {details[0]}" for kind, details in failures.items()]
 
     @property
     def _load_notes(self) -> list[str]:
@@ -90,25 +105,41 @@ def run_job(
     gpus: Sequence[Gpu] | None = None,
 ) -> JobResult:
     """`tune`, with every record. `gpus` are by default all the local ones."""
-    started = time.monotonic()
     sources = problems if isinstance(problems, Iterable) and not isinstance(problems, str) else [problems]
     given = [row for source in sources for row in _rows(source)]
     rows, ranges = _one_row_a_problem(given), _ranges(given)
     skipped = [row.problem for row in rows if _is_empty(row.problem)]
     rows = [row for row in rows if not _is_empty(row.problem)]
+    orders: Orders = {row.problem: methodcaller("assign", row) for row in rows}
+    replayed = replay_assignments(rows, settings.reserve_sms) if settings.replay else None
+    discover = (lambda: gpus) if gpus and not settings.cluster else partial(local_gpus, settings.reserve_sms)
+    return dataclasses.replace(run_orders(orders, out, settings, discover, progress, ranges, replayed), skipped=skipped)
+
+
+def run_orders(
+    orders: Orders,
+    out: PathLike,
+    settings: Settings,
+    discover: Callable[[], Sequence[Gpu]],
+    progress: Progress,
+    ranges: dict[Row, list[Problem]],
+    replayed: Sequence[Assignment] | None = None,
+) -> JobResult:
+    """A job of any kernel family. `discover` lists the GPUs of the machine that calls it."""
+    started = time.monotonic()
     directory = RunDirectory(Path(out).absolute())
     with ExitStack() as stack:
-        crews = _crews(rows, settings, gpus, directory.log_path, stack)
+        crews = _crews(orders, replayed, settings, discover, directory.log_path, stack)
         directory.create()
         Runner(directory, settings, progress).run(crews, ranges.values())
     wall_seconds = time.monotonic() - started
 
     by_problem = {each.record.problem: each.record for crew in crews for each in crew.assignments}
-    records = [by_problem[row.problem] for row in rows]
+    records = [by_problem[problem] for problem in orders]
     records = [each if each.winner or each.error else replace(each, error="the time ran out") for each in records]
     with directory.lock("results"):
         report = write_report(directory.path) if directory.measurements_path.exists() else None
-    return JobResult(directory, records, skipped, ranges, wall_seconds, report)
+    return JobResult(directory, records, [], ranges, wall_seconds, report)
 
 
 def _is_empty(problem: Problem) -> bool:
@@ -152,10 +183,13 @@ def _ranges(given: Sequence[Row]) -> dict[Row, list[Problem]]:
 
 
 def _crews(
-    rows: Sequence[Row], settings: Settings, gpus: Sequence[Gpu] | None, log: Path, stack: ExitStack
+    orders: Orders,
+    replayed: Sequence[Assignment] | None,
+    settings: Settings,
+    discover: Callable[[], Sequence[Gpu]],
+    log: Path,
+    stack: ExitStack,
 ) -> list[Crew]:
-    replayed = replay_assignments(rows, settings.reserve_sms) if settings.replay else None
-    discover = partial(local_gpus, settings.reserve_sms)
     if settings.cluster:
         if not find_spec("distributed"):
             raise InputError("a cluster needs Dask: install gpu-autotune[cluster]")
@@ -164,16 +198,16 @@ def _crews(
         cluster = stack.enter_context(connect(settings.cluster))
         if replayed is not None:
             return [Crew(cluster.claim_for_replay(), replayed)]
-        return _deal(rows, cluster.claim_gpus(discover))
+        return _deal(orders, cluster.claim_gpus(discover))
     compilers = compiler_pool(len(os.sched_getaffinity(0)))
     if replayed is not None:
         return [Crew([LocalStation(Worker(), compilers)], replayed)]
-    return _deal(rows, [(gpu, LocalStation(gpu.worker(log), compilers)) for gpu in gpus or discover()])
+    return _deal(orders, [(gpu, LocalStation(gpu.worker(log), compilers)) for gpu in discover()])
 
 
-def _deal(rows: Sequence[Row], stations: Sequence[tuple[Gpu, Station]]) -> list[Crew]:
+def _deal(orders: Orders, stations: Sequence[tuple[Gpu, Station]]) -> list[Crew]:
     """Identical GPUs share a queue. Between models the deal is fixed, so that a second run finds its studies."""
-    assignments = [stations[index % len(stations)][0].assign(row) for index, row in enumerate(rows)]
+    assignments = [assign(stations[index % len(stations)][0]) for index, assign in enumerate(orders.values())]
     crews: dict[tuple[Device, Toolchain], list[Station]] = {}
     for gpu, station in stations:
         crews.setdefault((gpu.device, gpu.toolchain), []).append(station)

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from autotune.config import Config
 from autotune.errors import AutotuneError
-from autotune.problems import Problem
+from autotune.kernel_config import AnyConfig
+from autotune.problems import AnyProblem
 from autotune.report.measurements import Final, Finalist, Timing
 
 __all__ = ["Final", "Finalist", "OutOfBoundsError", "Rig", "Task", "Timing", "WrongResultError"]
+
+OwnConfig = Any  # of the one class that the task itself lists
 
 
 class WrongResultError(AutotuneError):
@@ -22,13 +24,13 @@ class OutOfBoundsError(WrongResultError):
 class Rig(Protocol):
     """One problem's private inputs and reference, on the GPU. It lives in the worker process."""
 
-    def measure(self, config: Config, binary: Any, cutoff_us: float) -> float:
+    def measure(self, config: OwnConfig, binary: Any, cutoff_us: float) -> float:
         """Verify, then time in microseconds. Timing stops early once the candidate is above `cutoff_us`.
 
         Raises WrongResultError. After any other exception the CUDA context may be lost.
         """
 
-    def compare(self, configs: Sequence[Config]) -> Final:
+    def compare(self, configs: Sequence[OwnConfig]) -> Final:
         """Time configs that `measure` has passed on this rig beside the libraries."""
 
 
@@ -36,24 +38,24 @@ class Task(Protocol):
     """One problem on one device. It can be pickled, and only `rig` needs a GPU."""
 
     @property
-    def problem(self) -> Problem: ...
+    def problem(self) -> AnyProblem: ...
 
     def axes(self) -> Mapping[str, Sequence[Any]]:
-        """Every value of every field of Config that the search may propose."""
+        """Every value of every axis that the search may propose."""
 
-    def candidates(self) -> Sequence[Config]:
+    def candidates(self) -> Sequence[AnyConfig]:
         """The legal configs that are not probably slow: some hundreds to a few thousand."""
 
-    def variations(self, config: Config) -> Sequence[Config]:
+    def variations(self, config: OwnConfig) -> Sequence[AnyConfig]:
         """Legal configs that differ in one choice, on the axes that `candidates` leaves at auto."""
 
-    def is_legal(self, config: Config) -> bool: ...
+    def is_legal(self, config: OwnConfig) -> bool: ...
 
-    def estimate_us(self, config: Config) -> float: ...
+    def estimate_us(self, config: OwnConfig) -> float: ...
 
     def floor_us(self) -> float: ...
 
-    def build(self, config: Config) -> Any:
+    def build(self, config: OwnConfig) -> Any:
         """Compile, or read the cache. Thread-safe; raises BuildError. The result can be pickled."""
 
     def rig(self) -> Rig:

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from autotune.config import Config
+from autotune.kernel_config import AnyConfig
 from autotune.report.measurements import Final, Finalist
 
 TOLERANCE = 1.03  # over a point's fastest finalist
 ENTRY_MARGIN = 1.08  # trials are rougher than finals
 
 
-def contenders_of(offered: Collection[Config], ranking: Mapping[Config, float]) -> tuple[Config, ...]:
+def contenders_of(offered: Collection[AnyConfig], ranking: Mapping[AnyConfig, float]) -> tuple[AnyConfig, ...]:
     times_us = {config: time_us for config, time_us in ranking.items() if config in offered}
     return tuple(config for config, time_us in times_us.items() if time_us <= ENTRY_MARGIN * min(times_us.values()))
 
@@ -17,9 +17,9 @@ def contenders_of(offered: Collection[Config], ranking: Mapping[Config, float]) 
 def shared_winners(finals: Sequence[Final]) -> list[Finalist]:
     """One for each final. A greedy cover: the config that serves most of the remaining points goes first."""
     slowdowns = list(map(_acceptable_slowdowns, finals))
-    chosen: set[Config] = set()
+    chosen: set[AnyConfig] = set()
     while remaining := [point for point in slowdowns if chosen.isdisjoint(point)]:
-        serves: dict[Config, list[float]] = {}
+        serves: dict[AnyConfig, list[float]] = {}
         for point in remaining:
             for config, slowdown in point.items():
                 serves.setdefault(config, []).append(slowdown)
@@ -30,7 +30,7 @@ def shared_winners(finals: Sequence[Final]) -> list[Finalist]:
     ]
 
 
-def _acceptable_slowdowns(final: Final) -> dict[Config, float]:
+def _acceptable_slowdowns(final: Final) -> dict[AnyConfig, float]:
     fastest_us = min(each.time.median_us for each in final.finalists)
     slowdowns = {each.config: each.time.median_us / fastest_us for each in final.finalists}
     return {config: slowdown for config, slowdown in slowdowns.items() if slowdown <= TOLERANCE}

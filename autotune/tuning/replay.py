@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from autotune import paths
-from autotune.config import SHAPE_AXES, Config
+from autotune.config import SHAPE_AXES
 from autotune.errors import GpuError
-from autotune.problems import Problem
+from autotune.kernel_config import AnyConfig, axis_values
+from autotune.problems import AnyProblem
 from autotune.report.measurements import Final, Record, read_measurements
 from autotune.tuning.schedule import Assignment
 from autotune.tuning.worker_main import TrialError
@@ -25,46 +26,47 @@ class ReplayTask:
         self.problem = recording.problem
         self._recording = recording
         # Sorted, so that the recorded search's order gives the replayed one no hint.
-        self._trials = {each.config: each for each in sorted(recording.trials, key=lambda each: astuple(each.config))}
+        self._trials = {each.config: each for each in sorted(recording.trials, key=lambda each: each.config)}
 
     def axes(self) -> dict[str, list[Any]]:
-        fields = next(iter(self._trials)).__struct_fields__
+        fields = axis_values(next(iter(self._trials)))
         return {axis: sorted({getattr(config, axis) for config in self._trials}) for axis in fields}
 
-    def candidates(self) -> list[Config]:
+    def candidates(self) -> list[AnyConfig]:
         return list(self._trials)
 
-    def variations(self, config: Config) -> list[Config]:
+    def variations(self, config: AnyConfig) -> list[AnyConfig]:
         """The recorded configs of the same kernel shape that differ in one choice."""
+        values = axis_values(config).items()
         return [
             other
             for other in self._trials
             if all(getattr(other, axis, None) == getattr(config, axis, None) for axis in SHAPE_AXES)
-            and sum(a != b for a, b in zip(astuple(other), astuple(config), strict=True)) == 1
+            and sum(getattr(other, axis) != value for axis, value in values) == 1
         ]
 
-    def is_legal(self, config: Config) -> bool:
+    def is_legal(self, config: AnyConfig) -> bool:
         return config in self._trials
 
-    def estimate_us(self, config: Config) -> float:
+    def estimate_us(self, config: AnyConfig) -> float:
         return self._trials[config].estimate_us or 1.0  # with no estimates, the model has no preference
 
     def floor_us(self) -> float:
         return self._recording.floor_us
 
-    def build(self, config: Config) -> None:
+    def build(self, config: AnyConfig) -> None:
         return None
 
     def rig(self) -> "ReplayTask":
         return self
 
-    def measure(self, config: Config, binary: None, cutoff_us: float) -> float:
+    def measure(self, config: AnyConfig, binary: None, cutoff_us: float) -> float:
         trial = self._trials[config]
         if not trial.time_us:
             raise TrialError(trial.outcome, trial.detail)
         return trial.time_us
 
-    def compare(self, configs: Sequence[Config]) -> Final:
+    def compare(self, configs: Sequence[AnyConfig]) -> Final:
         """Only recorded finalists have a spread and a library time: those among `configs`, or failing that all."""
         final = self._recording.final
         assert final is not None
@@ -73,7 +75,7 @@ class ReplayTask:
         )
 
 
-def read_recordings(folder: Path, reserve_sms: int = 0) -> dict[Problem, Record]:
+def read_recordings(folder: Path, reserve_sms: int = 0) -> dict[AnyProblem, Record]:
     """For each problem, the finished real run with most trials."""
     files = sorted([*folder.glob("*.json"), *folder.glob("*.json.gz")])
     records = [record for file in files for record in read_measurements(file)]

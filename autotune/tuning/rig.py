@@ -8,7 +8,6 @@ from typing import Any
 import cupy
 from msgspec.structs import replace
 
-from autotune.arithmetic import ceil_div
 from autotune.builder import cost
 from autotune.builder.compiler import Binary
 from autotune.config import Config
@@ -21,14 +20,9 @@ from autotune.runtime.planner import plan_for
 from autotune.tuning.arena import address_of
 from autotune.tuning.baselines import Arguments, library_routes
 from autotune.tuning.protocol import Final, Finalist
-from autotune.tuning.timing import Graph, interleaved, on_stream
+from autotune.tuning.timing import FINAL_ROUNDS, Graph, interleaved, on_stream, rotated
 from autotune.tuning.verification import Verifier
 from autotune.tuning.warm_up import warm_up
-
-ROTATED_L2S = 3  # so that no launch finds its inputs in L2
-MAX_SETS = 256
-GRAPH_US, MAX_REPEATS = 1000, 32  # launches are repeated until a graph is about this long
-ROUNDS = 7
 
 
 def torch_has_cuda() -> bool:
@@ -46,20 +40,15 @@ class GpuRig:
         warm_up(torch_has_cuda)
         with on_stream():
             self.verifier = Verifier(problem, cupy)
-            first = self.verifier.random.buffer
-            sets = min(ceil_div(ROTATED_L2S * device.l2_bytes, max(problem.bytes_moved, 1)), MAX_SETS)
-            self.buffers = [first, *(first.copy() for _ in range(sets - 1))]
-        launches = min(GRAPH_US / max(cost.floor_us(problem, device), 1), MAX_REPEATS)
-        self.rotation = self.buffers * ceil_div(max(round(launches), 2), sets)
+            first, floor_us = self.verifier.random.buffer, cost.floor_us(problem, device)
+            self.buffers, self.rotation = rotated(first, problem.bytes_moved, floor_us, device.l2_bytes)
 
     def measure(self, config: Config, binary: Binary, cutoff_us: float) -> float:
         self._binaries[config] = binary
         plan = self.plan(config)
         with on_stream() as stream:
             self.verifier.check_plan(plan, stream)
-        graph = self.graph(plan)
-        time_us = graph.time_us(1)
-        return time_us if time_us > cutoff_us else graph.time_us(3)
+        return self.graph(plan).trial_us(cutoff_us)
 
     def compare(self, configs: Sequence[Config]) -> Final:
         graphs: dict[Config, Graph] = {}
@@ -67,7 +56,7 @@ class GpuRig:
             for launched in dict.fromkeys((config, replace(config, dependent_launch=False))):
                 graphs[launched] = self.graph(self.plan(launched, self._binaries[config]))
         libraries, missing = self.library_graphs(compiled=False)
-        times = interleaved(graphs | libraries, ROUNDS)
+        times = interleaved(graphs | libraries, FINAL_ROUNDS)
         finalists = [
             Finalist(config, times[config], times[replace(config, dependent_launch=False)]) for config in configs
         ]

@@ -12,7 +12,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler, TPESampler
 from optuna.trial import FrozenTrial
 
-from autotune.config import Config, axis_text
+from autotune.config import axis_text
+from autotune.kernel_config import AnyConfig
 from autotune.tuning.protocol import Task
 
 RUNNING = None
@@ -28,13 +29,14 @@ class Axes:
             axis: CategoricalDistribution(tuple(names.values())) for axis, names in self._names.items()
         }
 
-    def params(self, config: Config) -> dict[str, str]:
+    def params(self, config: AnyConfig) -> dict[str, str]:
         return {axis: names[getattr(config, axis)] for axis, names in self._names.items()}
 
-    def covered(self, configs: Iterable[Config]) -> list[Config]:
+    def covered(self, configs: Iterable[AnyConfig]) -> list[AnyConfig]:
         """The distinct configs whose values all lie on the axes."""
         axes = self._names.items()
-        return [each for each in dict.fromkeys(configs) if all(getattr(each, axis) in names for axis, names in axes)]
+        distinct = dict.fromkeys(configs)
+        return [each for each in distinct if all(getattr(each, axis, None) in names for axis, names in axes)]
 
 
 class ConfigSampler(BaseSampler):
@@ -45,21 +47,21 @@ class ConfigSampler(BaseSampler):
     def __init__(self, task: Task, seed: int) -> None:
         self.task, self.seed = task, seed
         self.axes = Axes(task)
-        self.times_us: dict[Config, float | None] = {}  # or RUNNING, or FAILED
-        self.chosen: Config
+        self.times_us: dict[AnyConfig, float | None] = {}  # or RUNNING, or FAILED
+        self.chosen: AnyConfig
 
     @cached_property
-    def candidates(self) -> list[Config]:
+    def candidates(self) -> list[AnyConfig]:
         return self.axes.covered(self.task.candidates())
 
-    def untried(self, configs: Iterable[Config]) -> list[Config]:
+    def untried(self, configs: Iterable[AnyConfig]) -> list[AnyConfig]:
         return [config for config in configs if config not in self.times_us]
 
     def has_next(self) -> bool:
         return any(config not in self.times_us for config in self.candidates)
 
     @abstractmethod
-    def choose(self, study: Study, trial: FrozenTrial) -> Config: ...
+    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig: ...
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
         self.chosen = self.choose(study, trial)
@@ -82,11 +84,11 @@ class ConfigSampler(BaseSampler):
 class ListedSampler(ConfigSampler):
     """Those of the given configs that are legal, in their order."""
 
-    def __init__(self, task: Task, configs: Sequence[Config]) -> None:
+    def __init__(self, task: Task, configs: Sequence[AnyConfig]) -> None:
         super().__init__(task, seed=0)
         self.candidates = list(filter(task.is_legal, self.axes.covered(configs)))
 
-    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
         return self.untried(self.candidates)[0]
 
 
@@ -94,19 +96,19 @@ class ExhaustiveSampler(ConfigSampler):
     """The cost model's order, so that a sweep cut short has seen the likeliest."""
 
     @cached_property
-    def _order(self) -> list[Config]:
+    def _order(self) -> list[AnyConfig]:
         return sorted(self.candidates, key=self.task.estimate_us)
 
-    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
         return self.untried(self._order)[0]
 
 
 class RandomSampler(ConfigSampler):
     @cached_property
-    def _order(self) -> list[Config]:
+    def _order(self) -> list[AnyConfig]:
         return random.Random(self.seed).sample(self.candidates, len(self.candidates))
 
-    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
         return self.untried(self._order)[0]
 
 
@@ -120,10 +122,10 @@ class TpeSampler(RandomSampler):
         return TPESampler(seed=self.seed, multivariate=True, constant_liar=False)
 
     @cached_property
-    def _params(self) -> dict[Config, frozenset[tuple[str, str]]]:
+    def _params(self) -> dict[AnyConfig, frozenset[tuple[str, str]]]:
         return {config: frozenset(self.axes.params(config).items()) for config in self._order}
 
-    def choose(self, study: Study, trial: FrozenTrial) -> Config:
+    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
         space = {axis: values for axis, values in self.axes.distributions.items() if not values.single()}
         proposal = set(self._tpe.sample_relative(study, trial, space).items())  # empty during TPE's random start
         return max(self.untried(self._order), key=lambda config: len(proposal & self._params[config]))

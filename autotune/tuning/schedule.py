@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autotune.config import Config
+from autotune.kernel_config import AnyConfig
 from autotune.report.measurements import Record
 from autotune.tuning.protocol import Task
 
@@ -20,8 +20,8 @@ LEAST_ROOM = 0.02  # of a problem's time: the floor is only an estimate
 class Assignment:
     task: Task
     record: Record  # what is known so far
-    recording: str = ""  # in a replay, the digest of what is replayed
-    offered: tuple[Config, ...] = ()  # once a range's points are tuned, their winners
+    digest: str = ""  # of what else the trials depend on: a replay's recording, or the functions of a user's kernel
+    offered: tuple[AnyConfig, ...] = ()  # once a range's points are tuned, their winners
     step_trials: int = 0
     wall_seconds: float = 0.0  # of the current step: time shared with other problems is divided among them
 

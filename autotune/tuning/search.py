@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from autotune.config import Config
 from autotune.errors import GpuError
+from autotune.kernel_config import AnyConfig
 from autotune.report.measurements import Final, Finalist, Outcome, Trial
 from autotune.tuning.history import Verdict
 from autotune.tuning.protocol import Task
@@ -32,12 +33,16 @@ MAX_FAULTS_BEFORE_A_PASS = 8  # each costs a fresh worker, and the rest are like
 FAULTS = ("out_of_bounds", "crashed", "hung")
 
 
-def finalists_of(ranking: Mapping[Config, float]) -> tuple[Config, ...]:
+def _tile_of(config: AnyConfig) -> object:
+    return (config.tile, config.swap) if isinstance(config, Config) else None
+
+
+def finalists_of(ranking: Mapping[AnyConfig, float]) -> tuple[AnyConfig, ...]:
     """Trials run at burst clocks and finals under the power limit, where another tile may win by some percent."""
     configs = list(ranking)
     chosen = configs[:FASTEST_FINALISTS]
     for config in configs:
-        is_new = all((config.tile, config.swap) != (other.tile, other.swap) for other in chosen)
+        is_new = all(_tile_of(config) != _tile_of(other) for other in chosen)
         if is_new and ranking[config] <= OTHER_TILE_MARGIN * ranking[configs[0]]:
             chosen.append(config)
     return tuple(dict.fromkeys(chosen + configs))[:FINALISTS]
@@ -47,7 +52,7 @@ def winner_of(final: Final) -> Finalist:
     """Dependent launch flatters a loop of one kernel, so the time without it settles near ties."""
     fastest_us = min(finalist.time.median_us for finalist in final.finalists)
     tied = [finalist for finalist in final.finalists if finalist.time.median_us <= TIE * fastest_us]
-    return min(tied, key=lambda each: (each.time_without_dependent_launch.median_us, astuple(each.config)))
+    return min(tied, key=lambda each: (each.time_without_dependent_launch.median_us, each.config))
 
 
 @dataclass
@@ -57,14 +62,14 @@ class Search:
     worker: Worker
     rig: RemoteRig
     compilers: Executor
-    on_trial: Callable[[Config | None], None]  # gets the best config so far
-    holders: Sequence[Config] = ()  # the tables' winners for this problem
+    on_trial: Callable[[AnyConfig | None], None]  # gets the best config so far
+    holders: Sequence[AnyConfig] = ()  # the tables' winners for this problem
     _load_in_trials: str = ""
 
     def run_trials(self, trials: int, deadline: float) -> None:
         """Until the study has `trials`, or no config is left. The deadline counts once a candidate has passed."""
         study = self.study
-        builds: deque[tuple[Config, Future[Any]]] = deque()
+        builds: deque[tuple[AnyConfig, Future[Any]]] = deque()
         faults, resumed_trials = 0, len(study.trials)
         try:
             while not (self._best() and time.monotonic() > deadline):
@@ -96,7 +101,7 @@ class Search:
         passed = (trial for trial in self.study.trials.values() if trial.outcome == "ok")
         return min(passed, key=lambda trial: trial.time_us or math.inf, default=None)
 
-    def _build(self, config: Config) -> Any:
+    def _build(self, config: AnyConfig) -> Any:
         try:
             return self.task.build(config)
         except (OSError, ImportError, MemoryError, GpuError):  # not this config's fault
@@ -104,7 +109,7 @@ class Search:
         except Exception as error:
             raise TrialError("unbuildable", describe(error)) from error
 
-    def _measure(self, config: Config, binary: Callable[[], Any], cutoff_us: float) -> Trial:
+    def _measure(self, config: AnyConfig, binary: Callable[[], Any], cutoff_us: float) -> Trial:
         estimate_us = float(self.task.estimate_us(config))
         try:
             time_us = self.rig.measure(config, binary(), cutoff_us)
@@ -113,7 +118,7 @@ class Search:
         outcome: Outcome = "pruned" if time_us > cutoff_us else "ok"
         return Trial(config=config, outcome=outcome, time_us=time_us, estimate_us=estimate_us)
 
-    def run_final(self, select: Callable[[Mapping[Config, float]], tuple[Config, ...]]) -> Final:
+    def run_final(self, select: Callable[[Mapping[AnyConfig, float]], tuple[AnyConfig, ...]]) -> Final:
         """Needs no GPU if the study holds an undisturbed final between the same leaders."""
         failures, history = 0, self.study.history
         while leaders := select(self.study.ranking()):
@@ -136,11 +141,11 @@ class Search:
         trials = list(self.study.trials.values())
         raise GpuError(f"none of {len(trials)} candidates passed" if trials else "the space has no config for it")
 
-    def _defends(self, holder: Config) -> bool:
+    def _defends(self, holder: AnyConfig) -> bool:
         trial = self.study.trials.get(holder)
         return trial is not None and trial.outcome == "ok" and self.task.is_legal(holder)
 
-    def _compare(self, configs: Sequence[Config]) -> Final | None:
+    def _compare(self, configs: Sequence[AnyConfig]) -> Final | None:
         """None if one of them, verified again on a new rig, has now failed."""
         with self.worker.turn:
             for config in configs:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from autotune.config import Config
 from autotune.errors import GpuError
-from autotune.problems import Problem
+from autotune.kernel_config import AnyConfig
+from autotune.problems import AnyProblem
 from autotune.tuning.guided import GuidedSampler
 from autotune.tuning.history import History
 from autotune.tuning.protocol import Final, Task
@@ -26,7 +26,7 @@ from autotune.tuning.worker import RemoteRig, Worker
 PLAIN_SAMPLERS = {"tpe": TpeSampler, "random": RandomSampler, "exhaustive": ExhaustiveSampler}
 COMPILER_NICENESS = 5  # the worker and the samplers go first
 
-Winners = dict[Problem, Config]  # the best configs so far of the job's problems on one model of GPU
+Winners = dict[AnyProblem, AnyConfig]  # the best configs so far of the job's problems on one model of GPU
 
 
 class StationLostError(GpuError):
@@ -42,7 +42,7 @@ class Step:
     trials: int  # those of earlier steps included
     seconds: float
     known: Known
-    offered: tuple[Config, ...]  # if any, the step compares these instead of searching
+    offered: tuple[AnyConfig, ...]  # if any, the step compares these instead of searching
 
     def sampler(self, winners: Winners) -> ConfigSampler:
         if self.offered:
@@ -69,7 +69,7 @@ class LocalStation:
         self.lanes = worker.lanes
 
     def run(self, step: Step, history: History, winners: Winners, on_trial: Callable[[], None]) -> Final:
-        def note(best: Config | None) -> None:
+        def note(best: AnyConfig | None) -> None:
             if best:
                 winners[step.task.problem] = best
             on_trial()

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import optuna
 
-from autotune.config import Config
+from autotune.kernel_config import AnyConfig
 from autotune.report.measurements import Trial
 from autotune.tuning.history import STATES, History, optuna_trial
 from autotune.tuning.sampler import FAILED, ConfigSampler
@@ -14,7 +14,7 @@ class ProblemStudy:
     def __init__(self, history: History, sampler: ConfigSampler) -> None:
         self.history, self.sampler = history, sampler
         self.trials = history.trials
-        self._running: dict[Config, optuna.Trial] = {}
+        self._running: dict[AnyConfig, optuna.Trial] = {}
         sampler.times_us.update({config: trial.time_us or FAILED for config, trial in self.trials.items()})
 
     @cached_property
@@ -23,7 +23,7 @@ class ProblemStudy:
         study.add_trials(optuna_trial(trial, self.sampler.axes) for trial in self.trials.values())
         return study
 
-    def ask(self) -> Config | None:
+    def ask(self) -> AnyConfig | None:
         """The next config to measure, or None if there is none until more trials have ended."""
         if not self.sampler.has_next():
             return None
@@ -40,7 +40,7 @@ class ProblemStudy:
             state = STATES.get(trial.outcome, optuna.trial.TrialState.FAIL)
             self._study.tell(running, trial.time_us if trial.outcome == "ok" else None, state)
 
-    def ranking(self) -> dict[Config, float]:
+    def ranking(self) -> dict[AnyConfig, float]:
         """The times of the configs that were timed in full and are still legal, the fastest first."""
         passed = {config: trial.time_us or FAILED for config, trial in self.trials.items() if trial.outcome == "ok"}
         legal = filter(self.sampler.task.is_legal, sorted(passed, key=passed.__getitem__))

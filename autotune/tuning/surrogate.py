@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autotune.config import Config
+from autotune.kernel_config import AnyConfig
 
 Floats = NDArray[np.float64]
 
@@ -32,7 +32,7 @@ class Surrogate:
     """Holds a growing pool of configs, and their covariances with those that have been tried."""
 
     def __init__(
-        self, axes: Mapping[str, Sequence[Any]], fine_axes: Collection[str], estimate_us: Callable[[Config], float]
+        self, axes: Mapping[str, Sequence[Any]], fine_axes: Collection[str], estimate_us: Callable[[AnyConfig], float]
     ) -> None:
         self._estimate_us = estimate_us
         self._encodings = {
@@ -43,12 +43,12 @@ class Surrogate:
             for axis, values in axes.items()
             if len(values) > 1
         }
-        self.configs: list[Config] = []
-        self.rows: dict[Config, int] = {}
+        self.configs: list[AnyConfig] = []
+        self.rows: dict[AnyConfig, int] = {}
         self._points: Floats = np.empty((0, 0))  # a row a config: log(estimate), then its features
-        self._columns: dict[Config, Floats] = {}
+        self._columns: dict[AnyConfig, Floats] = {}
 
-    def add(self, configs: Iterable[Config]) -> None:
+    def add(self, configs: Iterable[AnyConfig]) -> None:
         new = [config for config in dict.fromkeys(configs) if config not in self.rows]
         if not new:
             return
@@ -59,13 +59,13 @@ class Surrogate:
         for tried, column in self._columns.items():
             self._columns[tried] = np.concatenate([column, self._covariance(points, tried)])
 
-    def _point(self, config: Config) -> list[float]:
+    def _point(self, config: AnyConfig) -> list[float]:
         point = [math.log(self._estimate_us(config))]
         for axis, encoding in self._encodings.items():
             point += encoding[getattr(config, axis)]
         return point
 
-    def _covariance(self, points: Floats, config: Config) -> Floats:
+    def _covariance(self, points: Floats, config: AnyConfig) -> Floats:
         point, origin = self._points[self.rows[config]], self._points[0, 0]
         distances = np.abs(points[:, 1:] - point[1:]).sum(axis=1)
         covariance: Floats = OFFSET_DEVIATION**2 + SLOPE_DEVIATION**2 * (points[:, 0] - origin) * (point[0] - origin)
@@ -73,7 +73,7 @@ class Surrogate:
             covariance += deviation**2 * np.exp(-distances / distance)
         return covariance
 
-    def predict(self, times_us: Mapping[Config, float | None]) -> tuple[Floats, Floats]:
+    def predict(self, times_us: Mapping[AnyConfig, float | None]) -> tuple[Floats, Floats]:
         """The mean and deviation of log(time) over the pool.
 
         A running trial (None) leaves the mean alone but narrows the deviation near it, which keeps a batch diverse.

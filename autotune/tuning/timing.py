@@ -8,10 +8,24 @@ from typing import Any, TypeVar
 
 import cupy
 
+from autotune.arithmetic import ceil_div
 from autotune.tuning.protocol import Timing
 
 Key = TypeVar("Key", bound=Hashable)
 Launches = Sequence[Callable[[], object]]
+
+ROTATED_L2S = 3  # so that no launch finds its inputs in L2
+MAX_SETS = 256
+GRAPH_US, MAX_REPEATS = 1000, 32  # launches are repeated until a graph is about this long
+FINAL_ROUNDS = 7
+
+
+def rotated(first: Any, bytes_moved: int, floor_us: float, l2_bytes: int) -> tuple[list[Any], list[Any]]:
+    """A buffer and its copies, and then the one that each launch of a graph takes."""
+    sets = min(ceil_div(ROTATED_L2S * l2_bytes, max(bytes_moved, 1)), MAX_SETS)
+    buffers = [first, *(first.copy() for _ in range(sets - 1))]
+    launches = min(GRAPH_US / max(floor_us, 1), MAX_REPEATS)
+    return buffers, buffers * ceil_div(max(round(launches), 2), sets)
 
 
 @cache
@@ -66,6 +80,10 @@ class Graph:
             end.record()
         end.synchronize()
         return float(cupy.cuda.get_elapsed_time(start, end)) * 1000 / replays / self.count
+
+    def trial_us(self, cutoff_us: float) -> float:
+        time_us = self.time_us(1)
+        return time_us if time_us > cutoff_us else self.time_us(3)
 
 
 def interleaved(graphs: Mapping[Key, Graph], rounds: int) -> dict[Key, Timing]:

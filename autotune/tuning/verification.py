@@ -34,6 +34,21 @@ class Dataset(NamedTuple):
     buffer: Any
     expected: list[Expected]
 
+    def check(self, run: Callable[[Any], object], arena: Arena, guards: Any) -> None:
+        name, buffer, expected = self
+        for out, _, _ in expected:
+            buffer[out.pointer : out.pointer + out.span[1]].fill(POISON)
+        run(buffer)
+        _check_guards(buffer, guards)
+        for number, (out, low, high) in enumerate(expected):
+            stored = arena.read(buffer, out)
+            if (wrong := arena.xp.asarray(outside(stored, low, high))).any():
+                at = tuple(map(int, numpy.unravel_index(int(wrong.argmax()), wrong.shape)))
+                raise WrongResultError(
+                    f"on {name} inputs, {int(wrong.sum())} of {wrong.size} elements of output {number} are wrong: "
+                    f"at {list(at)} it is {float(stored[at])}, not from {float(low[at])} to {float(high[at])}"
+                )
+
 
 def sum_tolerance(problem: Problem, k: int) -> float:
     """For random data, relative to the sum's size. Tensor cores truncate at each step, so that part grows with K."""
@@ -72,19 +87,8 @@ class Verifier:
 
     def check(self, run: Callable[[Any], object]) -> None:
         """`run` computes the outputs in the buffer that it is given."""
-        for name, buffer, expected in (self.exact, self.random):
-            for out, _, _ in expected:
-                buffer[out.pointer : out.pointer + out.span[1]].fill(POISON)
-            run(buffer)
-            _check_guards(buffer, self._guards)
-            for number, (out, low, high) in enumerate(expected):
-                stored = self.arena.read(buffer, out)
-                if (wrong := self.xp.asarray(outside(stored, low, high))).any():
-                    at = tuple(map(int, numpy.unravel_index(int(wrong.argmax()), wrong.shape)))
-                    raise WrongResultError(
-                        f"on {name} inputs, {int(wrong.sum())} of {wrong.size} elements of output {number} are wrong: "
-                        f"at {list(at)} it is {float(stored[at])}, not from {float(low[at])} to {float(high[at])}"
-                    )
+        for dataset in (self.exact, self.random):
+            dataset.check(run, self.arena, self._guards)
 
     def _dataset(self, name: str, exact: bool) -> Dataset:
         problem, arena, rng = self.problem, self.arena, numpy.random.default_rng(0)

@@ -14,8 +14,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from autotune.config import Config
+import cloudpickle
+
 from autotune.errors import GpuError
+from autotune.kernel_config import AnyConfig
 from autotune.tuning.load import LoadWatch
 from autotune.tuning.protocol import Final, Task
 from autotune.tuning.worker_main import Rigs, TrialError
@@ -40,7 +42,7 @@ class Worker:
 
     def __init__(self) -> None:
         self.turn = threading.RLock()
-        self.passed: dict[int, set[Config]] = {}  # by open rig, the configs that it has verified
+        self.passed: dict[int, set[AnyConfig]] = {}  # by open rig, the configs that it has verified
         self._rigs = Rigs()
 
     def call(self, request: str, *arguments: object, timeout_s: float) -> Any:
@@ -98,7 +100,7 @@ class WorkerProcess(Worker):
             self._child = self._child or self._starter.submit(self._start).result()
             _, connection = self._child
         try:
-            connection.send((request, arguments))
+            connection.send_bytes(cloudpickle.dumps((request, arguments)))  # it can send a notebook's functions
             answered = connection.poll(timeout_s)
             reply = connection.recv() if answered else TrialError("hung", f"no answer in {timeout_s:.0f} s")
         except (EOFError, OSError):
@@ -152,10 +154,10 @@ class RemoteRig(ExitStack):
         worker.passed = {key: configs for key, configs in worker.passed.items() if key == self._key}
         return worker.call(request, self._key, *arguments, timeout_s=timeout_s)
 
-    def _allowance_s(self, config: Config) -> float:
+    def _allowance_s(self, config: AnyConfig) -> float:
         return self._timeouts.launches * self._task.estimate_us(config) / 1e6
 
-    def open(self) -> set[Config]:
+    def open(self) -> set[AnyConfig]:
         """The configs that have passed on it. Raises GpuError, since no candidate is to blame."""
         with self._worker.turn:
             if self._key not in self._worker.passed:
@@ -168,7 +170,7 @@ class RemoteRig(ExitStack):
                 self._worker.passed[self._key] = set()
             return self._worker.passed[self._key]
 
-    def measure(self, config: Config, binary: Any, cutoff_us: float) -> float:
+    def measure(self, config: AnyConfig, binary: Any, cutoff_us: float) -> float:
         """Raises TrialError."""
         timeout_s = self._timeouts.measure_s if self._measured else self._timeouts.first_measure_s
         timeout_s += self._allowance_s(config)
@@ -179,7 +181,7 @@ class RemoteRig(ExitStack):
             passed.add(config)
         return time_us
 
-    def compare(self, configs: Sequence[Config]) -> Final:
+    def compare(self, configs: Sequence[AnyConfig]) -> Final:
         """Hold the worker's turn from the moment that `open` shows them all to have passed. Raises TrialError."""
         timeout_s = self._timeouts.compare_s + sum(map(self._allowance_s, configs))
         final: Final = self._run("compare", list(configs), timeout_s=timeout_s)

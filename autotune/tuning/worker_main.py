@@ -9,8 +9,8 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
-from autotune.config import Config
 from autotune.errors import AutotuneError
+from autotune.kernel_config import AnyConfig
 from autotune.report.measurements import Outcome
 from autotune.tuning.protocol import Final, OutOfBoundsError, Rig, Task, WrongResultError
 
@@ -43,13 +43,13 @@ class Rigs:
     def open(self, key: int, task: Task) -> None:
         self._rigs[key] = task.rig()
 
-    def measure(self, key: int, config: Config, binary: Any, cutoff_us: float) -> float:
+    def measure(self, key: int, config: AnyConfig, binary: Any, cutoff_us: float) -> float:
         time_us = float(self._rigs[key].measure(config, binary, cutoff_us))
         if not 0 < time_us < float("inf"):
             raise ValueError(f"the timer gave {time_us} us")
         return time_us
 
-    def compare(self, key: int, configs: list[Config]) -> Final:
+    def compare(self, key: int, configs: list[AnyConfig]) -> Final:
         return self._rigs[key].compare(configs)
 
     def close(self, key: int) -> None:

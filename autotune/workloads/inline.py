@@ -3,7 +3,7 @@
 import shlex
 
 from autotune.errors import InputError
-from autotune.problems import Problem
+from autotune.problems import AnyProblem, KernelProblem
 from autotune.workloads.columns import FREE_TEXT, cells_of, check_columns, column_name, needed_columns, row_from_cells
 from autotune.workloads.row import Row
 
@@ -34,8 +34,10 @@ def _cell(word: str) -> tuple[str, str]:
     return column, value
 
 
-def problem_text(problem: Problem) -> str:
-    """The shortest inline form that names the op and the type. `read_problem` reads it back."""
+def problem_text(problem: AnyProblem) -> str:
+    """The shortest inline form that names the op and the type. `read_problem` reads a built-in one back."""
+    if isinstance(problem, KernelProblem):
+        return str(problem)
     row = Row(problem)
     shown = needed_columns(row) - {"op"}
     words = [f"{column}={shlex.quote(text)}" for column, text in cells_of(row).items() if column in shown]
