@@ -72,6 +72,9 @@ class Footprint:
         self.bytes_per_stage = self.stage_bytes + self.stage_scale_bytes + 2 * BARRIER_BYTES
         self.queued = config.scheduler in ("dynamic_persistent", "group")
         self.promoted = config.mainloop == "wgmma" and problem.dtype in FP8_DTYPES and problem.precision == "full"
+        self.redoes_nan_sums = (
+            isinstance(problem, ImplicitGemm) and problem.structural_zeros and problem.dtype != "int8"
+        )
 
     @cached_property
     def k_major(self) -> tuple[bool, bool]:
@@ -109,7 +112,8 @@ class Footprint:
         epilogue = (self.slice_n - 16) * words + min(len(self.tree.nodes) - 1, 8) * words
         addresses = {"tma": 0, "staged": 8, "direct": 8}[config.epilogue_schedule] + 24 * (problem.out_layout != "row")
         schedule = {"static_persistent": 0, "stream_k": 16}.get(config.scheduler, 8)
-        return sums + operands + max(mainloop, epilogue + addresses + schedule) + 32
+        redoing = 16 * self.redoes_nan_sums
+        return sums + operands + max(mainloop, epilogue + addresses + schedule) + redoing + 32
 
     @property
     def borrows_registers(self) -> bool:

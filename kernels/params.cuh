@@ -25,6 +25,17 @@ struct Geometry {
   int group_channels, group_rows;  // from one group to the next, in the image and in the filter
 };
 
+// The terms of a convolution's sum that come from its filter; see loaders/real_terms.cuh. Strides are in elements.
+struct RealTerms {
+  const Factor *image, *filter;
+  i64 image_strides[4], filter_stride, tap_stride;  // the image's spatial axes, then its batch
+  Divisor taps[3], folds[3];                        // `folds` of the filter's taps make one of Geometry's,
+  int fold_channels[3];                             // and lie this many channels apart
+  int image_sizes[3];
+  Divisor filters;  // of one group before it is joined, as are `channels`
+  int channels, tap_count;
+};
+
 struct Product {
   TensorMap map_a, map_b;
   TensorMap tensor_maps[TENSOR_MAPS];
@@ -32,6 +43,9 @@ struct Product {
   Tensor scales_a, scales_b;  // block scales: stride_m steps along the factor's rows, stride_n along K
   Fold folds[FOLDS];          // along M, then along N, for each tensor
   Geometry geometry;
+#ifdef STRUCTURAL_ZEROS
+  RealTerms real_terms;
+#endif
   int m, n, k;                // m and n are the output's; a gated factor has twice as many rows
   int a_is_batched, b_is_batched;
 };

@@ -65,7 +65,12 @@ INLINE void consume(const Params& params, Consumer consumer) {
     Mainloop::multiply(sums, stage, consumer, work, pass_turn);
     epilogue.stage(place);
     if constexpr (CLUSTER_K > 1) sum_over_cluster(sums, consumer);
-    if (!STREAM_K || sum_over_units(sums, consumer, params.schedule, work)) epilogue.store(sums, place);
+    if (!STREAM_K || sum_over_units(sums, consumer, params.schedule, work)) {
+#ifdef STRUCTURAL_ZEROS
+      redo_nan_sums(sums, place.product, work, consumer);
+#endif
+      epilogue.store(sums, place);
+    }
     if constexpr (CLUSTER_K > 1) fence_for_copy_engine(), __syncwarp(), cluster_sync();
   }
   epilogue.drain();

@@ -3,15 +3,19 @@
 import random
 from contextlib import suppress
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import autotune
 from autotune import Conv, ConvDgrad, InputError
+from autotune.dtypes import DTYPES
 from autotune.problems.correlation import Axis
 from autotune.runtime.dispatch import described
 from autotune.runtime.prepared import request_of
+from autotune.search_spaces import space_for
 from autotune.tuning.arena import Arena
 from autotune.tuning.conv_inputs import ConvInputs
 from autotune.workloads import read_workloads
@@ -32,7 +36,7 @@ def by_pytorch(x, w, padding, **geometry):
     padded = torch.nn.functional.pad(x, [side for pair in padding[::-1] for side in pair])
     y = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")(padded, w, **geometry)
     return y.detach().numpy(), lambda dy: [
-        each.numpy() for each in torch.autograd.grad(y, (x, w), torch.from_numpy(exact(dy)))
+        each.numpy() for each in torch.autograd.grad(y, (x, w), torch.from_numpy(exact(dy)), retain_graph=True)
     ]
 
 
@@ -56,6 +60,78 @@ def test_random_geometries_match_pytorch_in_all_directions(machine, seed):
     same(machine, autotune.conv(x, w, **geometry), stored(y))
     same(machine, autotune.conv_dgrad(x.shape, w, dy, **geometry), stored(dx))
     same(machine, autotune.conv_wgrad(x, w.shape, dy, **geometry), stored(dw))
+
+
+def spoilt(array, rng):
+    """With a few each of Inf, -Inf and NaN."""
+    for value in (np.inf, -np.inf, np.nan):
+        array.flat[rng.sample(range(array.size), min(2 + array.size // 4000, array.size))] = value
+    return array
+
+
+def check_non_finite_inputs(machine, problem, directions, rng):
+    """The sums that read them must be as in PyTorch, and no others may be touched."""
+    dtype = np.dtype(DTYPES[problem.dtype].array_name)
+    x, w, dy = (whole(*shape, dtype=dtype) for shape in problem.shapes)
+    keywords = {"stride": problem.stride, "dilation": problem.dilation, "groups": problem.groups}
+    keywords["padding"] = list(zip(problem.padding, problem.padding_end or problem.padding, strict=True))
+    y, gradients = by_pytorch(spoilt(x, rng), w, **keywords)
+    spoilt_dy = spoilt(dy.copy(), rng)
+    dx, dw = gradients(spoilt_dy)[0], gradients(dy)[1]
+    x, w, dy, spoilt_dy = (on_device(machine, each) for each in (x, w, dy, spoilt_dy))
+    keywords |= {"precision": problem.precision, "out_dtype": "fp32", "epilogue": problem.epilogue}
+    if problem.epilogue:
+        with np.errstate(invalid="ignore"):
+            y = np.subtract(*np.split(y, 2, axis=1))
+    if "y" in directions:
+        same(machine, autotune.conv(x, w, **keywords), y)
+    if "dx" in directions:
+        same(machine, autotune.conv_dgrad(x.shape, w, spoilt_dy, **keywords), dx)
+    if "dw" in directions:
+        same(machine, autotune.conv_wgrad(x, w.shape, dy, **keywords), dw)
+
+
+def route(in_channels, out_channels, **fields):
+    sizes = {"batch": 2, "size": (9, 10), "filter": 3, "padding": 1}
+    return Conv(**sizes | fields, in_channels=in_channels, out_channels=out_channels)
+
+
+WITH_STRUCTURAL_ZEROS = {
+    "depthwise": route(96, 96, groups=96),
+    "joined and strided": route(96, 48, groups=24, stride=2),
+    "groups that end inside a strip": route(144, 240, groups=2),
+    "stem": route(3, 32, size=(20, 21), filter=7, stride=2, padding=3),
+    "joined and folded": route(12, 12, groups=6, size=(30, 5), stride=(9, 1)),
+}
+
+
+@pytest.mark.parametrize("name", WITH_STRUCTURAL_ZEROS)
+def test_non_finite_inputs_reach_only_the_sums_that_depend_on_them(machine, name):
+    check_non_finite_inputs(machine, WITH_STRUCTURAL_ZEROS[name], ("y", "dx", "dw"), random.Random(0))
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "pinned"),
+    [
+        ("depthwise", {}, {"swap": True, "cluster_k": 3}),
+        ("depthwise", {"dtype": "fp16"}, {"swap": False, "scheduler": "stream_k", "decomposition": "split_k"}),
+        ("groups that end inside a strip", {"dtype": "fp32", "precision": "tf32"}, {"schedule": "pingpong"}),
+        ("joined and strided", {"dtype": "e4m3"}, {"schedule": "cooperative"}),
+        ("joined and folded", {"dtype": "fp64"}, {}),
+        ("stem", {"epilogue": "gate - up"}, {"swap": True}),
+        ("stem", {"epilogue": "gate - up", "dtype": "fp32"}, {"swap": False}),
+    ],
+)
+def test_every_kind_of_kernel_confines_non_finite_inputs(machine, monkeypatch, name, fields, pinned):
+    space, rng = space_for("sm90"), random.Random(0)
+
+    def sampled(problem, device):
+        assert problem.gemm.structural_zeros
+        return SimpleNamespace(config=space.sample(problem, device, rng, pinned))
+
+    monkeypatch.setattr("autotune.runtime.dispatch.lookup", sampled)
+    monkeypatch.setattr("autotune.runtime.dispatch.CALLS", {})
+    check_non_finite_inputs(machine, replace(WITH_STRUCTURAL_ZEROS[name], **fields), ("y",), rng)
 
 
 @pytest.mark.parametrize("channels_last", [True, False])

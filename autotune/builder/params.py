@@ -35,6 +35,16 @@ Geometry = struct(
     ("tap_steps", c_int32 * 3),
     ("group_channels group_rows", c_int32),
 )
+RealTerms = struct(
+    "RealTerms",
+    ("image filter", Pointer),
+    ("image_strides", c_int64 * 4),
+    ("filter_stride tap_stride", c_int64),
+    ("taps folds", Divisor * 3),
+    ("fold_channels image_sizes", c_int32 * 3),
+    ("filters", Divisor),
+    ("channels tap_count", c_int32),
+)
 Schedule = struct(
     "Schedule",
     ("offsets counters partial_sums", Pointer),
@@ -68,19 +78,20 @@ def divisor(value: int) -> Any:
 
 
 class ParamsShape(NamedTuple):
-    """The array lengths in Params."""
+    """The array lengths in Params, and whether a Product has real_terms."""
 
     tensor_maps: int
     tensors: int
     folds: int
     products: int
+    real_terms: bool
 
 
 def params_shape(footprint: Footprint) -> ParamsShape:
     problem, tree = footprint.problem, footprint.tree
     tensors = len(tree.operands) + len(tree.outputs)
     folds = 2 * tensors if problem.out_layout == "strided" else 1
-    shape = ParamsShape(max(len(footprint.mapped_tensors), 1), tensors, folds, 1)
+    shape = ParamsShape(max(len(footprint.mapped_tensors), 1), tensors, folds, 1, footprint.redoes_nan_sums)
     if problem.ragged_axis != "list":
         return shape
     # A list's tensor maps travel as arguments, which needs no copy to the device. Long blocks launch more slowly.
@@ -98,6 +109,7 @@ def product_type(shape: ParamsShape) -> Any:
         ("scales_a scales_b", Tensor),
         ("folds", Fold * shape.folds),
         ("geometry", Geometry),
+        *[("real_terms", RealTerms)] * shape.real_terms,
         ("m n k a_is_batched b_is_batched", c_int32),
         alignment=TENSOR_MAP_ALIGNMENT,
     )

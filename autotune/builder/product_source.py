@@ -26,6 +26,7 @@ def product_source(problem: Problem, config: Config) -> str:
         f"schedulers/{config.scheduler}",
         "schedulers/feed",
         f"loaders/{'im2col' if isinstance(footprint.problem, ImplicitGemm) else 'tiled'}_tma",
+        *["loaders/real_terms"] * shape.real_terms,
         f"mainloops/{config.mainloop}{'_promoted' * footprint.promoted}",
         "epilogues/operands",
         "epilogues/outputs",
@@ -35,6 +36,7 @@ def product_source(problem: Problem, config: Config) -> str:
         params.Tensor,
         params.Fold,
         params.Geometry,
+        params.RealTerms,
         params.Schedule,
         params.product_type(shape),
         params.params_type(shape),
@@ -42,6 +44,7 @@ def product_source(problem: Problem, config: Config) -> str:
     return "\n".join(
         [
             prelude(footprint),
+            *["#define STRUCTURAL_ZEROS"] * shape.real_terms,
             _wgmma_macros(footprint) if config.mainloop == "wgmma" else "",
             *(f'#include "{part}.cuh"' for part in parts),
             f"using Feed = {'QueuedFeed' if footprint.queued else 'DirectFeed'};",
@@ -61,7 +64,7 @@ def prelude(footprint: Footprint) -> str:
         **dict(zip(("TILE_M", "TILE_N", "TILE_K"), config.tile, strict=True)),
         **dict(zip(("CLUSTER_M", "CLUSTER_N", "CLUSTER_K"), (*config.cluster, config.cluster_k), strict=True)),
         **dict(zip(("A_K_MAJOR", "B_K_MAJOR"), footprint.k_major, strict=True)),
-        **{name.upper(): length for name, length in params.params_shape(footprint)._asdict().items()},
+        **dict(zip(("TENSOR_MAPS", "TENSORS", "FOLDS", "PRODUCTS"), params.params_shape(footprint), strict=False)),
         **{region: layout[region] for region in layout if region not in ("PIPELINE", "END")},
         "STAGES": config.stages,
         "SWAP": config.swap,

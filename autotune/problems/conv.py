@@ -177,6 +177,7 @@ class Conv(Typed, msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, fo
             "out_layout": "strided" if strided or phases > 1 else "row",
             "misaligned": "out" if strided else "none",
             "patches": "a",
+            "structural_zeros": any(each.has_structural_zeros for each in correlations),
         }
 
 

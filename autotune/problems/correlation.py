@@ -125,3 +125,17 @@ class Correlation:
     def keeps_filter(self) -> bool:
         """Whether the kernel's taps and channels are the filter's own."""
         return self.joined == 1 and not self.reshaped
+
+    @property
+    def has_structural_zeros(self) -> bool:
+        """Whether a sum over taps and channels also reads inputs that it does not depend on."""
+        reads_next_group = self.groups > 1 and self.tap_channels % self.strip != 0
+        spare_taps = any(axis.taps % stored.folds for axis, stored in zip(self.axes, self.stored, strict=True))
+        return self.joined > 1 or reads_next_group or spare_taps
+
+    @property
+    def folding(self) -> list[tuple[int, int]]:
+        """For each axis: how many of its taps make one tap of `mapped`, and how many channels apart they lie."""
+        folds = [stored.folds for stored in self.stored]
+        folding = [(count, self.joined * self.channels * prod(folds[i + 1 :])) for i, count in enumerate(folds)]
+        return [*folding[:-1], (self.axes[-1].taps, self.line)] if self.windowed else folding

@@ -186,6 +186,7 @@ class ImplicitGemm(Gemm, frozen=True, kw_only=True, tag="implicit_gemm"):
     rank: int  # spatial axes
     phases: int  # above 1, the sizes are those of a typical phase of a strided data gradient
     array_bytes: int
+    structural_zeros: bool = False  # whether the image is also multiplied by zeros that the filter does not have
 
     @property
     def ragged_axis(self) -> str:

@@ -309,6 +309,7 @@ class _Call:
     ) -> Patches:
         patches = Patches(image, correlation.mapped, correlation.strips, in_place or Lines(image.start, 0, 0, 0))
         patches = patches._replace(group_channels=correlation.line, group_rows=correlation.joined * correlation.filters)
+        patches = patches._replace(correlation=correlation)
         if in_place:
             places = [prod(self.problem.filter[axis + 1 :]) for axis in range(len(correlation.axes))]
             steps = [axis.tap_step * place for axis, place in zip(correlation.axes, places, strict=True)]

@@ -8,7 +8,7 @@ from autotune.arithmetic import round_up
 from autotune.dtypes import DTYPES
 from autotune.errors import InputError
 from autotune.problems import TMA_ALIGNMENT, Problem
-from autotune.problems.correlation import Axis
+from autotune.problems.correlation import Axis, Correlation
 from autotune.runtime.operands import View
 
 WORKSPACE = -1  # its address follows the arguments'
@@ -109,6 +109,7 @@ class Patches(NamedTuple):
     group_rows: int = 0
     first_tap: int = 0
     tap_steps: Sequence[int] = ()
+    correlation: Correlation | None = None  # where `other` is a filter
 
 
 class Digit(NamedTuple):

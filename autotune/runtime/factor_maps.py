@@ -41,6 +41,8 @@ def set_factors(launch: Launch, block: Any, product: Product, footprint: Footpri
         _set_patches(launch, tensor_maps[side], product.patches, boxes[side][1], element_type)
         _set_geometry(block.geometry, product.patches)
         set_map(launch, tensor_maps[1 - side], product.patches.other, *boxes[1 - side], element_type)
+        if footprint.redoes_nan_sums:
+            _set_real_terms(launch, block.real_terms, product.patches)
         return
     factors = _readable_factors(product, footprint, passes)
     block.a_is_batched, block.b_is_batched = (lines.matrix.stride_batch != 0 for lines in factors)
@@ -100,3 +102,18 @@ def _set_geometry(geometry: Any, patches: Patches) -> None:
         patches.first_tap,
     )
     geometry.group_channels, geometry.group_rows = patches.group_channels, patches.group_rows
+
+
+def _set_real_terms(launch: Launch, terms: Any, patches: Patches) -> None:
+    image, filter_, correlation = patches.image, patches.other.matrix, patches.correlation
+    if not correlation:  # a sum with no terms
+        return
+    launch.point(terms, "image", image.start)
+    launch.point(terms, "filter", filter_)
+    terms.image_strides[: len(image.strides)] = image.strides
+    terms.filter_stride, terms.tap_stride = filter_.stride_m, filter_.stride_batch
+    for i, (axis, (folds, channels)) in enumerate(zip(correlation.axes[::-1], correlation.folding[::-1], strict=True)):
+        terms.taps[i], terms.folds[i] = params.divisor(axis.taps), params.divisor(folds)
+        terms.fold_channels[i], terms.image_sizes[i] = channels, image.extents[1 + i]
+    terms.filters, terms.channels = params.divisor(correlation.filters), correlation.channels
+    terms.tap_count = prod(axis.taps for axis in correlation.axes)
