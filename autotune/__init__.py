@@ -17,8 +17,12 @@ __all__ = [
     "Device",
     "Gemm",
     "GpuError",
+    "Grid",
     "GroupedGemm",
+    "Input",
     "InputError",
+    "Kernel",
+    "Output",
     "RefusedError",
     "Table",
     "conv",
@@ -37,6 +41,8 @@ __all__ = [
 # Each name is imported on first use, so that a program pays only for the layers that it calls.
 _NAMES_BY_MODULE = {
     "config": ("Config",),
+    "custom.arguments": ("Grid", "Input", "Output"),
+    "custom.kernel": ("Kernel",),
     "device": ("Device",),
     "problems": ("Conv", "ConvDgrad", "ConvWgrad", "Gemm", "GroupedGemm"),
     "runtime.calls": ("grouped_matmul", "matmul", "record", "reserve_sms"),
@@ -49,6 +55,8 @@ _NAMES_BY_MODULE = {
 
 if TYPE_CHECKING:
     from autotune.config import Config
+    from autotune.custom.arguments import Grid, Input, Output
+    from autotune.custom.kernel import Kernel
     from autotune.device import Device
     from autotune.problems import Conv, ConvDgrad, ConvWgrad, Gemm, GroupedGemm
     from autotune.runtime.calls import grouped_matmul, matmul, record, reserve_sms

@@ -18,7 +18,7 @@ from autotune.config import Config
 from autotune.device import Device
 from autotune.errors import BuildError, InputError
 from autotune.files import PathLike
-from autotune.problems import Problem
+from autotune.problems import KernelProblem, Problem
 from autotune.runtime.bundle import LoadedBundle, is_bundle
 from autotune.runtime.index import Found, LoadedTable, fields_text, warn_if_tuned_otherwise
 from autotune.runtime.table import Entry, Table, read_table
@@ -124,6 +124,8 @@ def _default_tables() -> list[LoadedTable]:
 
 
 def _choose(loaded: list[LoadedTable], problem: Problem, arch: str | None, device: int | Device | None) -> Choice:
+    if isinstance(problem, KernelProblem):
+        raise InputError(f"only its Kernel knows the rules of '{problem}': call that Kernel's lookup")
     if not isinstance(problem, Problem):
         raise InputError(f"lookup takes a problem such as autotune.Gemm(m=16, n=4096, k=4096), not {problem!r}")
     problem = problem.key
@@ -142,7 +144,7 @@ class _Search:
 
         self.tables, self.problem = tables, problem
         self.any_device = arch is not None and device is None
-        self.device = space_for(arch).reference_device if arch is not None and device is None else _describe(device)
+        self.device = space_for(arch).reference_device if arch is not None and device is None else device_of(device)
         self.space = space_for(self.device.arch)
         if arch is not None and space_for(arch) is not self.space:
             raise InputError(f"{self.device.name} is {self.device.arch}, not {arch}")
@@ -247,7 +249,7 @@ class _Search:
         return "; ".join([*notes, *self.skipped.values()]) + "."
 
 
-def _describe(device: int | Device | None) -> Device:
+def device_of(device: int | Device | None) -> Device:
     if isinstance(device, Device):
         return device
     if not isinstance(device, int | None):

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import cycle
 from operator import methodcaller
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from autotune.builder.toolchain import Toolchain
 from autotune.device import Device
 from autotune.errors import InputError
 from autotune.files import PathLike
-from autotune.problems import AnyProblem, Problem
+from autotune.problems import AnyProblem, KernelProblem, Problem
 from autotune.report import write_report
 from autotune.report.measurements import Record
 from autotune.runtime.table import Table
@@ -154,6 +155,8 @@ def _rows(source: object) -> list[Row]:
         return [Row(source)]
     if isinstance(source, Row):
         return [source]
+    if isinstance(source, KernelProblem):
+        raise InputError(f"only its Kernel has the source of '{source}': call that Kernel's tune")
     raise InputError(f"cannot tune a {type(source).__name__}: give problems, rows, or workloads as text or paths")
 
 
@@ -207,11 +210,11 @@ def _crews(
 
 def _deal(orders: Orders, stations: Sequence[tuple[Gpu, Station]]) -> list[Crew]:
     """Identical GPUs share a queue. Between models the deal is fixed, so that a second run finds its studies."""
-    assignments = [assign(stations[index % len(stations)][0]) for index, assign in enumerate(orders.values())]
+    dealt = [(gpu, assign(gpu)) for (gpu, _), assign in zip(cycle(stations), orders.values())]
     crews: dict[tuple[Device, Toolchain], list[Station]] = {}
     for gpu, station in stations:
         crews.setdefault((gpu.device, gpu.toolchain), []).append(station)
     return [
-        Crew(crew, [each for each in assignments if (each.record.device, each.record.toolchain) == model])
+        Crew(crew, [assignment for gpu, assignment in dealt if (gpu.device, gpu.toolchain) == model])
         for model, crew in crews.items()
     ]

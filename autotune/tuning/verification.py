@@ -105,7 +105,7 @@ class Verifier:
             for operand in part.operands.values():
                 if isinstance(operand, View):
                     # Two scales bring integer sums back to about 1.
-                    arena.draw(buffer, operand, _operand_pool(rng, operand.dtype, 1 / math.sqrt(max(size, 1))))
+                    arena.draw(buffer, operand, operand_pool(rng, operand.dtype, 1 / math.sqrt(max(size, 1))))
         tolerance = 0 if exact else sum_tolerance(problem, k)
         expected = []
         for part, sums in zip(self.inputs.parts, self.inputs.sums(buffer), strict=True):
@@ -164,7 +164,7 @@ class Verifier:
         return limits
 
 
-def _operand_pool(rng: numpy.random.Generator, dtype: str, scale: float) -> Any:
+def operand_pool(rng: numpy.random.Generator, dtype: str, scale: float) -> Any:
     if dtype in ("int8", "int32", "bool"):
         return rng.integers(0 if dtype == "bool" else -3, 2 if dtype == "bool" else 4, POOL)
     return 2.0 ** rng.integers(-2, 3, POOL) if dtype == "e8m0" else scale * rng.standard_normal(POOL)
