@@ -22,9 +22,9 @@ from autotune.problems import Gemm, Problem
 Choices = Mapping[str, Any]
 Rule = Callable[[Gemm, Config, Footprint], str | None]  # the reason why a config cannot run, if any
 
-# What a listing enumerates, level by level. Auto is the most permissive value of each later level, so a refusal
-# holds for all that lies beneath it.
-LISTED_AXES = (("mainloop", "swap", "schedule", "tile"), ("scheduler", "cluster_k"), ("cluster",))
+TILE_AXES = ("mainloop", "swap", "schedule", "tile")
+# A listing enumerates these last. A cluster makes nothing legal, so what is refused without one is not tried with one.
+CLUSTER_AXES = ("cluster_k", "cluster")
 
 
 class Space(ABC):
@@ -80,21 +80,38 @@ class Space(ABC):
         return scheduler
 
     def resolve(self, problem: Problem, device: Device, choices: Choices) -> Config:
-        """The legal config with these choices. If there is none, raises the refusal of the last fall-back."""
+        """The legal config with these choices. If there is none, raises the refusal that came closest to one."""
         refusals = []
         for config in self.completions(problem.gemm, device, choices):
             if (refusal := self.refusal(problem, config)) is None:
                 return config
             refusals.append(refusal)
-        raise refusals[-1]
+        order = [rule.__name__ for rule in self.rules]
+        refusal = max(reversed(refusals), key=lambda each: order.index(each.rule))
+        if refusal.rule == "shared_memory" and choices.get("carveout") and "stages" not in choices:
+            raise RefusedError(refusal.rule, f"with {choices['carveout']} B carved out, {refusal.reason}")
+        raise refusal
 
     def legal_configs(
         self, problem: Problem, device: Device, pinned: Choices, rejected: Counter[str], vary: Sequence[str] = ()
     ) -> Iterator[Config]:
-        """Every legal combination of the listed axes, those in `vary` and the stage count, with the rest at auto."""
+        """Every legal tile, scheduler, cluster, stage count and value of `vary`, with the other axes at auto."""
         axes = {name: [pinned[name]] if name in pinned else values for name, values in self.axes(problem).items()}
-        listed = {name for level in LISTED_AXES for name in level} | {"stages"}
-        levels = [*LISTED_AXES, *((name,) for name in vary if name not in listed)]
+        first = dict.fromkeys(
+            name for name in (*TILE_AXES, "scheduler", *vary) if name not in (*CLUSTER_AXES, "stages")
+        )
+        levels = [tuple(first), *((name,) for name in CLUSTER_AXES)]
+
+        def with_stages(config: Config, choices: Choices) -> Iterator[Config]:
+            counts = self.stage_counts(Footprint(problem, config))
+            yield from (
+                replace(config, stages=count) for count in axes["stages"] if counts.start <= count <= config.stages
+            )
+            # More than auto gives may still fit with a fall-back, but would reach into a carve-out.
+            with suppress(RefusedError):
+                for count in () if "carveout" in pinned else axes["stages"]:
+                    if count > config.stages:
+                        yield self.resolve(problem, device, {**choices, "stages": count})
 
         def descend(choices: Choices, depth: int) -> Iterator[Config]:
             beneath = len(axes["stages"]) * prod(len(axes[name]) for level in levels[depth + 1 :] for name in level)
@@ -108,10 +125,9 @@ class Space(ABC):
                 if depth + 1 < len(levels):
                     yield from descend(chosen, depth + 1)
                     continue
-                counts = self.stage_counts(Footprint(problem, config))
-                legal = [stages for stages in axes["stages"] if stages in counts]
+                legal = list(with_stages(config, chosen))
                 rejected["shared_memory"] += beneath - len(legal)
-                yield from (replace(config, stages=stages) for stages in legal)
+                yield from legal
 
         return descend(pinned, 0)
 
@@ -137,7 +153,7 @@ class Space(ABC):
     def sample(self, problem: Problem, device: Device, rng: random.Random, pinned: Choices | None = None) -> Config:
         """A legal config with every axis drawn at random, one after the other, from the values that keep it legal."""
         axes, choices = self.axes(problem), dict(pinned or {})
-        first = [name for name in LISTED_AXES[0] if name not in choices]
+        first = [name for name in TILE_AXES if name not in choices]
         for _ in range(10_000):
             with suppress(RefusedError):
                 drawn = choices | {name: rng.choice(axes[name]) for name in first}
