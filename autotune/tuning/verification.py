@@ -57,7 +57,9 @@ def sum_tolerance(problem: Problem, k: int) -> float:
     if problem.precision == "fast":
         return 2.0**-12 * (16 + k / 16)
     narrow_steps = 2.0**-9 if problem.precision == "tf32" or problem.dtype in FP8_DTYPES else 0
-    return narrow_steps + 2.0 ** (2 - DTYPES[problem.sum_dtype].precision_bits) * (8 + k / 8)
+    # True fp32 rounds to nearest, so its error grows only as a random walk. A wider bound would let tf32 through.
+    steps = min(k / 8, 4 * math.sqrt(k)) if (problem.dtype, problem.precision) == ("fp32", "full") else k / 8
+    return narrow_steps + 2.0 ** (2 - DTYPES[problem.sum_dtype].precision_bits) * (8 + steps)
 
 
 class Verifier:
