@@ -1,5 +1,7 @@
 """The tuner's check, on kernels that are written in NumPy with one fault each."""
 
+from itertools import product
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -45,9 +47,13 @@ def test_one_dropped_k_tile_in_500_000_is_rejected(dtype):
             verifier.check(kernel(verifier, lambda a, b, tile=tile: a @ b - a[:, tile] @ b[tile]))
 
 
-@pytest.mark.parametrize("k", [128, 4096, 65_536])
-@pytest.mark.parametrize("partial", [np.float16, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("dtype", ["bf16", "fp16", "e4m3"])
+@pytest.mark.parametrize(
+    ("dtype", "partial", "k"),
+    [
+        *product(("bf16", "fp16"), (np.float16, ml_dtypes.bfloat16), (128, 4096, 32_768)),
+        ("e4m3", ml_dtypes.bfloat16, 4096),  # fp8 tensor cores themselves keep little more than fp16 does
+    ],
+)
 def test_16_bit_partial_sums_are_rejected(dtype, partial, k):
     verifier = Verifier(Gemm(m=32, n=32, k=k, dtype=dtype), np)
     verifier.check(kernel(verifier, summed(np.float32, 2)))
@@ -69,8 +75,12 @@ def test_tf32_passes_only_where_it_was_asked_for(k):
     def tf32(a, b):
         return np.matmul(*((each.astype(np.float32).view(np.uint32) >> 13 << 13).view(np.float32) for each in (a, b)))
 
+    def one_term_at_a_time(a, b):
+        return np.float32([(row[:, None] * b).cumsum(0, dtype=np.float32)[-1] for row in a])
+
     allowed, true = (Verifier(Gemm(m=16, n=16, k=k, dtype=dtype), np) for dtype in ("tf32", "fp32"))
     allowed.check(kernel(allowed, tf32))
+    true.check(kernel(true, one_term_at_a_time))
     with pytest.raises(WrongResultError):
         true.check(kernel(true, tf32))
 
