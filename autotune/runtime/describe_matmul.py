@@ -121,10 +121,11 @@ class _Call:
         typed = GroupedGemm(**sizes, groups=1, **self.types) if by_group else Gemm(**sizes, **self.types)
         self.extents = extents._replace(n=typed.out_columns)
         self.arrays = self._factor_strides(a, b, scales, extents)
-        self.arrays += [
-            operand_strides(operand, slot := arguments.operands[operand.name], arguments.views[slot], self.extents)
-            for operand in self.tree.operands
-        ]
+        for operand in self.tree.operands:
+            given = arguments.views[slot := arguments.operands[operand.name]]
+            if given and operand.index == "mn":
+                given = self._with_dropped_axes(given, dropped)
+            self.arrays.append(operand_strides(operand, slot, given, self.extents))
         # A vector's missing axis is missing from the results too.
         kept = [[axis for axis in "mn" if axis not in output.over] for output in self.tree.outputs]
         missing = [[len(extents.batch) + axes.index(axis) for axis in dropped if axis in axes] for axes in kept]
@@ -137,6 +138,14 @@ class _Call:
             for position in missing[number] if view.shape == allocated[number].shape else ():
                 view = view.with_axis(position)
             self.arrays.append(output_strides(self.tree.outputs[number], slot, view, self.extents))
+
+    def _with_dropped_axes(self, view: View, dropped: str) -> View:
+        """A product with a vector takes an [m, n] operand in the shape of its result."""
+        batch, m, n, _ = self.extents
+        if view.shape == (*batch, *(size for axis, size in (("m", m), ("n", n)) if axis not in dropped)):
+            for axis in dropped:
+                view = view.with_axis(len(batch) + "mn".index(axis))
+        return view
 
     def _factor_strides(self, a: View, b: View, scale_slots: Sequence[int], extents: Extents) -> list[Strided]:
         (batch, m, n, groups), k_blocks = extents, ceil_div(self.k, SCALE_BLOCK)

@@ -133,7 +133,7 @@ def dispatch(form: Form, arrays: Sequence[Any], outs: Sequence[Any]) -> Sequence
         call = None
     if call is not None:
         return call.run(values, outs)
-    native = _as_native(form, arrays)
+    native = as_native(form, arrays)
     call, values = call_for(form, native)
     results = call.run(values, native[len(native) - len(outs) :])
     if outs or native[0] is arrays[0]:
@@ -144,7 +144,7 @@ def dispatch(form: Form, arrays: Sequence[Any], outs: Sequence[Any]) -> Sequence
 
 
 def call_for(form: Form, arrays: Sequence[Any]) -> tuple[Call, list[Any]]:
-    arrays = _as_native(form, arrays)
+    arrays = as_native(form, arrays)
     library = library_of(arrays[0])
     assert library
     key: list[object] = [form]
@@ -161,7 +161,7 @@ def call_for(form: Form, arrays: Sequence[Any]) -> tuple[Call, list[Any]]:
     return call, values
 
 
-def _as_native(form: Form, arrays: Sequence[Any]) -> list[Any]:
+def as_native(form: Form, arrays: Sequence[Any]) -> list[Any]:
     """NumPy's numbers become Python's, and if the first array is foreign, all arrays become CuPy's."""
     first = arrays[0]
     foreign = library_of(first) is None

@@ -9,7 +9,7 @@ from autotune.problems import Conv, ConvDgrad, ConvWgrad
 from autotune.runtime import calls, conv_calls
 from autotune.runtime.describe_conv import NAMES
 from autotune.runtime.describe_matmul import describe_matmul
-from autotune.runtime.dispatch import Call, call_for
+from autotune.runtime.dispatch import Call, as_native, call_for
 from autotune.runtime.requests import Request, grouped_request, request
 from autotune.runtime.torch_state import torch_takes_over, without_gradients
 
@@ -50,9 +50,13 @@ def prepare(operation: Callable[..., Any], /, *args: Any, **keywords: Any) -> Ca
     """
     form, arrays, outs = request_of(operation, *args, **keywords)
     keywords.pop("out", None)
+    if not arrays:
+        raise InputError("an empty list of problems has no kernel to prepare")
     first, _ = call_for(form, arrays)
-    library, inputs = first.library, arrays[: len(arrays) - len(outs)]
-    bound, operands = tuple(inputs[len(args) :]), {name: keywords[name] for name in form[4]}
+    library, inputs = first.library, as_native(form, arrays)[: len(arrays) - len(outs)]
+    bound = tuple(inputs[len(args) :])
+    fixed = bound[: len(bound) - len(form[4])]
+    operands = dict(zip(form[4], bound[len(fixed) :], strict=True))
     ready: list[tuple[list[object], Call] | None] = [None, None]  # without out, and with it
     if len(first.problem.tree.outputs) == 1 and all(isinstance(arg, library.array_type) for arg in args):
         for given in ((), outs or [first.allocators[0]()]):
@@ -60,7 +64,7 @@ def prepare(operation: Callable[..., Any], /, *args: Any, **keywords: Any) -> Ca
             call, _ = call_for((*form[:-1], len(given)), (*inputs, *given))
             library.inspect((*inputs, *given), signature)
             ready[len(given)] = signature, call
-    fixed, inspect_arrays = bound[: len(bound) - len(operands)], library.inspect
+    inspect_arrays = library.inspect
 
     def prepared(*args: Any, out: Any = None, **changed: Any) -> Any:
         if args and torch_takes_over(args[0]):
