@@ -1,7 +1,5 @@
 """Where a test's kernels run: on the emulator with NumPy arrays, or on the GPU with CuPy's or PyTorch's."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 
@@ -42,8 +40,7 @@ class EmulatedArrays(arrays.Arrays):
         return lambda: DeviceArray(view.shape, dtype, device_empty(view.span[1]), 0, strides)
 
     def workspace(self, size, device, stream):
-        self.last_workspace = device_empty(size)
-        return nullcontext(address_of(self.last_workspace))
+        return arrays._Held(memory := device_empty(size), address_of(memory))
 
 
 class Emulated:

@@ -5,10 +5,12 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from autotune import Config, Device, Gemm, RefusedError
+from autotune import Config, Device, Gemm, RefusedError, load, lookup
 from autotune.builder.toolchain import Toolchain, kernel_source_hash
+from autotune.runtime import driver
 from autotune.runtime.lookup import unload
-from autotune.runtime.table import Entry
+from autotune.runtime.table import Entry, Table
+from autotune.search_spaces import space_for
 
 H100 = Device(name="Test H100", arch="sm90", sms=132, clock_mhz=1980, memory_gb_per_s=3352, l2_bytes=50 << 20)
 H200 = replace(H100, name="Test H200", memory_gb_per_s=4814)
@@ -23,6 +25,14 @@ def entry(problem=None, *, stages=4, **fields):
     toolchain = Toolchain("made up", "made up", kernel_source_hash())
     plain = Entry(problem or gemm(), replace(CONFIG, stages=stages), H100, toolchain, 10.0, 0.1, 11.0, 12.0, "made up")
     return replace(plain, **fields)
+
+
+def use(problem, choices):
+    """Until `unload`, calls on GPU 0 run this problem with these choices."""
+    device = driver.describe_device(0)
+    config = space_for("sm90").resolve(problem, device, choices)
+    load(Table(format=1, entries=[entry(problem, config=config, device=device)]))
+    assert lookup(problem).config == config
 
 
 MODELLED = replace(CONFIG, stages=2)

@@ -1,11 +1,18 @@
 """The public calls against NumPy, on whole numbers, for which every sum is exact."""
 
+import mmap
+from concurrent.futures import ThreadPoolExecutor
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import autotune
 from autotune import InputError
+from autotune.runtime import arrays, driver
+from autotune.runtime.dispatch import CALLS
+from tests.machines import DeviceArray
+from tests.table_helpers import use
 
 BF16, E4M3 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e4m3fn)
 
@@ -101,6 +108,19 @@ def test_out_may_be_the_operand_which_is_not_read_when_beta_is_zero(library):
             library.put(a), library.put(b), epilogue="linear_combination", alpha=0.5, beta=beta, c=out, out=out
         )
         same(library, out, stored(0.5 * exact(a) @ exact(b) + beta * exact(c)))
+
+
+def test_gate_and_up_are_the_halves_of_one_weight(emulated):
+    x, gate, up = whole(20, 64), whole(36, 64, seed=1), whole(36, 64, seed=2)
+    result = autotune.matmul(emulated.put(x), emulated.put(np.vstack([gate, up])).T, epilogue="relu(gate) - up")
+    same(emulated, result, stored((exact(x) @ exact(gate).T).clip(0) - exact(x) @ exact(up).T))
+
+
+@pytest.mark.parametrize(("precision", "expected"), [("full", 1 + 2**-12), ("tf32", 1)])
+def test_fp32_keeps_all_its_bits_unless_tf32_is_asked_for(emulated, precision, expected):
+    a, identity = np.full((8, 32), 1 + 2**-12, np.float32), np.eye(32, dtype=np.float32)
+    result = autotune.matmul(emulated.put(a), emulated.put(identity), precision=precision)
+    same(emulated, result, np.full((8, 32), expected))
 
 
 def test_block_scales(library):
@@ -206,3 +226,105 @@ def test_record_writes_the_calls_that_ran(emulated, tmp_path):
     autotune.matmul(x, w.T)
     (row,) = autotune.workloads.read_workloads([tmp_path / "shapes.csv"])
     assert (row.problem, row.count) == (autotune.Gemm(m=16, n=24, k=64), 3)
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"), [((24, 64), (64,)), ((64,), (3, 64, 24)), ((3, 3, 64), (64,)), ((64,), (64,))]
+)
+def test_a_product_with_a_vector_updates_an_operand_of_its_own_shape(library, a_shape, b_shape):
+    a, b = whole(*a_shape), whole(*b_shape, seed=1)
+    c = np.asarray(whole(*np.shape(acc := exact(a) @ exact(b))))
+    out = library.put(c)
+    autotune.matmul(library.put(a), library.put(b), epilogue="acc + c[m, n]", c=out, out=out)
+    same(library, out, stored(acc + exact(c)))
+
+
+def test_a_prepared_call_takes_new_numbers_and_types_and_still_refuses_an_overlap(library):
+    a, b = whole(16, 64), whole(64, 24)
+    x, w, acc = library.put(a), library.put(b), exact(a) @ exact(b)
+    call = autotune.prepare(autotune.matmul, x, w, epilogue="acc * s", s=np.float32(2))
+    same(library, call(x, w), stored(2 * acc))
+    for number in (3, np.float64(3), library.put(np.float32([3]))):
+        same(library, call(x, w, s=number), stored(3 * acc))
+    same(library, call(library.put(a.astype(np.float16)), library.put(b.astype(np.float16))), 2 * acc)
+    with pytest.raises(InputError, match="out overlaps a"):
+        call(x, w, out=x.reshape(-1)[: 16 * 24].reshape(16, 24))
+    with pytest.raises(InputError, match="no kernel to prepare"):
+        autotune.prepare(autotune.grouped_matmul, [], [])
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        {"scheduler": "stream_k", "splits": 2},
+        {"scheduler": "dynamic_persistent", "epilogue_schedule": "staged"},
+        {"cluster_k": 2, "swap": True, "epilogue_schedule": "direct"},
+    ],
+)
+def test_threads_update_in_place_once_under_every_way_of_sharing_work(emulated, choices):
+    use(autotune.Gemm(m=72, n=48, k=256, epilogue="acc + c[m, n]"), {"tile": (64, 48, 64)} | choices)
+
+    def work(seed):
+        a, b, c = (whole(*shape, seed=seed) for shape in ((72, 256), (48, 256), (72, 48)))
+        out = emulated.put(c)
+        autotune.matmul(emulated.put(a), emulated.put(b).T, epilogue="acc + c[m, n]", c=out, out=out)
+        same(emulated, out, stored(exact(a) @ exact(b).T + exact(c)))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(6)))
+    assert [call.choice.origin for call in CALLS.values()] == ["exact"]
+
+
+def far_apart(host, axis, shift):
+    """A copy that spans over 2^32 elements along `axis`. Only the pages that it touches take memory."""
+    strides = list(host.strides)
+    strides[axis] = (2**32 // (host.shape[axis] - 1) // 16 + 1) * 16 * host.itemsize
+    size = strides[axis] * (host.shape[axis] - 1) + host.nbytes + 16
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | 0x4000)  # MAP_NORESERVE
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    array = DeviceArray(host.shape, host.dtype, memory, shift * host.itemsize, strides)
+    array[...] = host
+    return array
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    ("schedule", "swap", "shift"), [("tma", False, 0), ("staged", False, 1), ("staged", True, 0), ("direct", True, 1)]
+)
+def test_offsets_past_two_to_the_32_elements(emulated, schedule, swap, shift, axis):
+    text, misaligned = "z = acc * s[m] + c[m, n]; z, sum(z, n)", "a+b+out" if shift else "none"
+    problem = autotune.Gemm(m=24, n=16, k=32, batch=2, b_layout="row", epilogue=text, misaligned=misaligned)
+    use(problem, {"tile": (64, 16, 64), "epilogue_schedule": schedule, "swap": swap})
+    hosts = whole(2, 24, 32), whole(2, 32, 16), whole(2, 24), whole(2, 24, 16), whole(2, 24, 16, seed=1)
+    a, b, s, c, out, sums = (far_apart(each, axis, shift) for each in (*hosts, whole(2, 24, dtype=np.float32)))
+    autotune.matmul(a, b, epilogue=text, s=s, c=c, out=(out, sums))
+    z = exact(a) @ exact(b) * exact(s)[..., None] + exact(c)
+    same(emulated, out, stored(z))
+    same(emulated, sums, z.sum(2))
+    assert [call.choice.origin for call in CALLS.values()] == ["exact"]
+
+
+def test_arrays_on_two_devices_are_refused(emulated, monkeypatch):
+    a, b, library = emulated.put(whole(8, 16)), emulated.put(whole(16, 8)), arrays.LIBRARIES[DeviceArray]
+    view = library.view
+    monkeypatch.setattr(library, "view", lambda array: view(array)._replace(device=int(array is b)))
+    with pytest.raises(InputError, match="a on GPU 0, b on GPU 1"):
+        autotune.matmul(a, b)
+
+
+def test_reserved_sms_shrink_the_grid_of_a_known_call(machine):
+    a, b, sms = whole(2048, 16), whole(16, 2048 if machine.on_gpu else 8), driver.describe_device(0).sms
+    x, w, usable = machine.put(a), machine.put(b), min(sms // 2, 8)
+    autotune.matmul(x, w)
+    try:
+        autotune.reserve_sms(sms - usable)
+        same(machine, autotune.matmul(x, w), stored(exact(a) @ exact(b)))
+        (call,) = CALLS.values()
+        assert call.plan.launches[-1].config.gridDimX <= usable
+        autotune.reserve_sms(sms)
+        with pytest.raises(InputError, match=f"has only {sms}"):
+            autotune.matmul(x, w)
+        with pytest.raises(InputError, match="from 0 up, not -1"):
+            autotune.reserve_sms(-1)
+    finally:
+        autotune.reserve_sms(0)

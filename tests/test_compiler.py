@@ -1,4 +1,4 @@
-"""The cache of cubins on disk."""
+"""What reaches the compiler, and the cache of cubins on disk."""
 
 import errno
 import subprocess
@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+import autotune
 from autotune.builder import compiler
+from autotune.builder.product_source import product_source
 from autotune.errors import BuildError
 
 TARGET = "sm_90a"
@@ -30,6 +32,13 @@ def build(source=SOURCES[0], target=TARGET):
 
 def cached_files():
     return [path for path in compiler.cache_folder().rglob("*") if path.is_file()]
+
+
+def test_no_word_of_an_epilogue_and_no_size_reaches_the_source():
+    plain = autotune.Gemm(m=64, n=64, k=64, epilogue="relu(acc + bias[n]) * s")
+    text = "own_step = acc + threadIdx[n]  # */ own remark\nrelu(own_step) * own_scale"
+    config = autotune.lookup(plain, arch="sm90").config
+    assert product_source(autotune.Gemm(m=999, n=808, k=8000, epilogue=text), config) == product_source(plain, config)
 
 
 def test_a_hit_needs_the_same_source_target_compiler_and_kernel_files(compiled, monkeypatch):

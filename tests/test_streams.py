@@ -1,14 +1,14 @@
 """What only a GPU can show: streams, graphs, threads, busy SMs and very large arrays."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 import autotune
-from autotune.runtime import driver, lookup
-from autotune.runtime.table import Entry, Table
-from autotune.search_spaces import space_for
+from autotune.runtime import lookup
 from tests import machines
+from tests.table_helpers import use
 
 pytestmark = pytest.mark.gpu
 SHARING = {
@@ -23,15 +23,6 @@ PROBLEM = autotune.Gemm(m=640, n=896, k=8192, dtype="fp16")
 def torch():
     yield machines.Torch().torch
     lookup.unload()
-
-
-def use(problem, choices):
-    device = driver.describe_device(0)
-    config = space_for("sm90").resolve(problem, device, choices)
-    times = {"time_us": 1, "spread_us": 0, "time_without_dependent_launch_us": 1, "library_us": None, "library": ""}
-    entry = Entry(problem=problem, config=config, device=device, toolchain=driver.current_toolchain(), **times)
-    autotune.load(Table(format=1, entries=[entry]))
-    assert autotune.lookup(problem).config == config
 
 
 def whole(torch, *shape, dtype=None):
@@ -150,14 +141,28 @@ def test_fp8_sums_are_promoted_unless_fast_is_asked_for(torch):
     assert full < 1e-3 and full < fast
 
 
-def test_reserved_sms_shrink_the_grid(torch):
-    from autotune.runtime.dispatch import CALLS
+class Foreign:
+    """An array of a library that is known only through DLPack."""
 
-    a, b = whole(torch, 8192, 256), whole(torch, 256, 4096)
-    try:
-        autotune.reserve_sms(16)
-        assert torch.equal(autotune.matmul(a, b), (a.float() @ b.float()).half())
-        (call,) = CALLS.values()
-        assert call.plan.launches[-1].config.gridDimX <= driver.describe_device(0).sms - 16
-    finally:
-        autotune.reserve_sms(0)
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **keywords):
+        return self.array.__dlpack__(**keywords)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __array_namespace__(self):
+        return SimpleNamespace(from_dlpack=Foreign)
+
+
+def test_dlpack_arrays_come_back_as_their_own_kind(torch):
+    a, b, bias = whole(torch, 40, 64), whole(torch, 24, 64).T, whole(torch, 24)
+    expected = (a.float() @ b.float() + bias).half()
+    out = torch.zeros_like(expected)
+    result = autotune.matmul(Foreign(a), Foreign(b), epilogue="bias", bias=Foreign(bias))
+    autotune.matmul(Foreign(a), Foreign(b), epilogue="bias", bias=Foreign(bias), out=Foreign(out))
+    assert type(result) is Foreign
+    assert torch.equal(torch.from_dlpack(result.array), expected)
+    assert torch.equal(out, expected)

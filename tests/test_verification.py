@@ -114,6 +114,12 @@ def test_rows_after_the_last_group_must_be_zeroed():
         verifier.check(kernel(verifier, lambda a, b: a @ b[0]))
 
 
+def test_groups_are_uneven_unless_the_workload_gives_their_sizes():
+    sizes = Verifier(GroupedGemm(m=200, n=8, k=8, groups=8), np).inputs.group_sizes
+    assert (sum(sizes), len(sizes), len(set(sizes)) > 4) == (200, 8, True)
+    assert Verifier(GroupedGemm(m=9, n=8, k=8, groups=3, group_sizes=(4, 0, 4)), np).inputs.group_sizes == [4, 0, 4]
+
+
 @pytest.mark.parametrize("offset", [-GUARD_BYTES, -1, 24 * 16 * 2, 24 * 16 * 2 + GUARD_BYTES - 1])
 def test_a_write_into_a_guard_band_is_rejected(offset):
     verifier = Verifier(SMALL, np)
