@@ -39,6 +39,8 @@ _SPELLINGS = {
 
 def dtype_name(spelling: object) -> str:
     """Our name for a type given as text, or as a NumPy, CuPy or PyTorch type."""
+    if spelling is float:  # Python's has 64 bits, unlike the word "float" in a workload
+        return "fp64"
     text = str(getattr(spelling, "__name__", spelling)).strip().lower().removeprefix("torch.")
     if text not in _SPELLINGS:
         raise InputError(f"unsupported element type {text!r}; use one of {', '.join(DTYPES)}")

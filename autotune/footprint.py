@@ -98,7 +98,7 @@ class Footprint:
 
     @cached_property
     def registers(self) -> int:
-        """A consumer thread's need. The sums are exact; the rest is a bound, which the tests hold against ptxas."""
+        """A consumer thread's need. The sums are exact; the rest is an estimate, which tests hold against ptxas."""
         problem, config, tile_n = self.problem, self.config, self.config.tile[1]
         words = DTYPES[problem.sum_dtype].size // 4
         sums = self.bands * tile_n // 2 * (2 if config.mainloop == "dmma" else words)

@@ -53,8 +53,8 @@ INLINE void consume(const Params& params, Consumer consumer) {
     if constexpr (PINGPONG) barrier_arrive(TURN_BARRIER + 1 - consumer.index, 256);
   };
   if (consumer.index == 1) pass_turn();
-  for (u32 turn = 0; work; work = feed.next(params), ++turn) {
-    if (PINGPONG && turn % 2 != consumer.index) {
+  for (bool my_turn = consumer.index == 0; work; work = feed.next(params), my_turn = !my_turn) {
+    if (PINGPONG && !my_turn) {
       stage.skip(work.k_end - work.k_begin);
       continue;
     }

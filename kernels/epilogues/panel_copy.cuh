@@ -35,16 +35,21 @@ template <class T, int TENSOR> struct PanelCopy {
   template <class Read> INLINE void copy_column(int inner, Read read) const {
     decltype(read(0)) pieces[ceil_div(Staged::OUTER, APART)];
     UNROLL for (int later = 0; later < Staged::OUTER; later += APART) pieces[later / APART] = read(later);
-    UNROLL for (int later = 0; later < Staged::OUTER; later += APART) {
-      T* to = STRIDED_OUT ? target(inner, first_line + later) : start + inner + later * pitch;
-      if (int(first_line) + later < lines) store(to, pieces[later / APART]);
-    }
+    UNROLL for (int later = 0; later < Staged::OUTER; later += APART)
+      if (int(first_line) + later < lines) store(start + inner + later * pitch, pieces[later / APART]);
   }
 
-  template <class Piece> INLINE void copy_pieces() const {
+  INLINE void copy_aligned() const {
+    ROLLED for (int inner = in_line * UNIT; inner < length; inner += PER_LINE * UNIT)
+      copy_column(inner, [&](int later) { return staged<Words>(inner, later); });
+  }
+
+  // One line at a time: each address takes divisions, and several at once would spill.
+  template <class Piece> INLINE void copy_strided() const {
     constexpr int PIECE = sizeof(Piece) / sizeof(T);
-    ROLLED for (int inner = in_line * PIECE; inner < length; inner += PER_LINE * PIECE)
-      copy_column(inner, [&](int later) { return staged<Piece>(inner, later); });
+    ROLLED for (int line = first_line; line < lines; line += APART)
+      ROLLED for (int inner = in_line * PIECE; inner < length; inner += PER_LINE * PIECE)
+        store(target(inner, line), staged<Piece>(inner, line - first_line));
   }
 
   // Lines that start anywhere. L2 is slow at writing part of a sector, so the whole ones go in aligned units, and only
@@ -63,8 +68,9 @@ template <class T, int TENSOR> struct PanelCopy {
   }
 
   INLINE void run() const {
-    if constexpr (ALIGNED_OUT) copy_pieces<Words>();
-    else if constexpr (STRIDED_OUT) copy_pieces<T>();
+    if constexpr (STRIDED_OUT && ALIGNED_OUT) copy_strided<Words>();
+    else if constexpr (STRIDED_OUT) copy_strided<T>();
+    else if constexpr (ALIGNED_OUT) copy_aligned();
     else copy_realigned();
   }
 };
