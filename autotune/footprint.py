@@ -102,8 +102,8 @@ class Footprint:
         problem, config, tile_n = self.problem, self.config, self.config.tile[1]
         words = DTYPES[problem.sum_dtype].size // 4
         sums = self.bands * tile_n // 2 * (2 if config.mainloop == "dmma" else words)
-        # The synchronous mainloops hold 16 bytes of two rows in each band, which dmma widens.
-        held = 8 * self.bands * (8 // problem.element_bytes if config.mainloop == "dmma" else 1)
+        # The synchronous mainloops hold a few values of two rows in each band.
+        held = self.bands * (16 if config.mainloop == "dmma" else 8)
         mainloop = 0 if config.mainloop == "wgmma" else held + 24
         if self.promoted:
             scales = 4 + (tile_n // 4 if config.swap else 0)

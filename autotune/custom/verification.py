@@ -12,7 +12,7 @@ from autotune.custom.kernel import Kernel
 from autotune.dtypes import DTYPES
 from autotune.errors import InputError
 from autotune.runtime.operands import View
-from autotune.tuning.arena import Arena, address_of
+from autotune.tuning.arena import Arena, address_of, any_set
 from autotune.tuning.protocol import OutOfBoundsError
 from autotune.tuning.verification import Dataset, Expected, operand_pool
 
@@ -46,7 +46,7 @@ class KernelVerifier:
             for name in self._inputs:
                 view = self.views[name]
                 span = slice(view.pointer, view.pointer + view.span[1])
-                if (buffer[span] != self.pristine[span]).any():
+                if any_set(buffer[span] != self.pristine[span]):
                     raise OutOfBoundsError(f"its input {name} was written")
 
         self._dataset.check(run_and_check_inputs, self.arena, self._guards)

@@ -79,6 +79,15 @@ def address_of(buffer: Any) -> int:
     return int(buffer.ctypes.data if isinstance(buffer, numpy.ndarray) else buffer.data.ptr)
 
 
+def any_set(mask: Any) -> bool:
+    """CuPy ships a kernel for this maximum, whereas each of its other reductions takes seconds to compile."""
+    return bool(mask.size and mask.ravel().view(numpy.uint8).max())
+
+
+def on_host(array: Any) -> Any:
+    return array if isinstance(array, numpy.ndarray) else array.get()
+
+
 @cache
 def _generator(xp: Any) -> Any:
     return xp.random.default_rng(0)

@@ -15,7 +15,7 @@ from autotune.runtime.description import Description
 from autotune.runtime.dispatch import described
 from autotune.runtime.operands import View
 from autotune.runtime.prepared import request_of
-from autotune.tuning.arena import POISON, POOL, Arena, address_of
+from autotune.tuning.arena import POISON, POOL, Arena, address_of, any_set, on_host
 from autotune.tuning.conv_inputs import ConvInputs
 from autotune.tuning.gemm_inputs import GemmInputs, Sums
 from autotune.tuning.protocol import OutOfBoundsError, WrongResultError
@@ -42,7 +42,8 @@ class Dataset(NamedTuple):
         _check_guards(buffer, guards)
         for number, (out, low, high) in enumerate(expected):
             stored = arena.read(buffer, out)
-            if (wrong := arena.xp.asarray(outside(stored, low, high))).any():
+            if any_set(wrong := arena.xp.asarray(outside(stored, low, high))):
+                wrong = on_host(wrong)
                 at = tuple(map(int, numpy.unravel_index(int(wrong.argmax()), wrong.shape)))
                 raise WrongResultError(
                     f"on {name} inputs, {int(wrong.sum())} of {wrong.size} elements of output {number} are wrong: "
@@ -153,7 +154,7 @@ class Verifier:
         )
         limits = []
         for output, dtype, (low, high) in zip(tree.outputs, dtypes, found, strict=True):
-            if low.size and not (low == low).any():  # NaN limits allow anything
+            if low.size and not any_set(xp.asarray(low == low)):  # NaN limits allow anything
                 raise InputError("the epilogue gives only NaN on inputs of both signs, so it cannot be verified")
             if problem.epilogue:
                 low, high = low - FLUSHED, high + FLUSHED
@@ -173,5 +174,5 @@ def operand_pool(rng: numpy.random.Generator, dtype: str, scale: float) -> Any:
 
 
 def _check_guards(buffer: Any, positions: Any) -> None:
-    if (changed := buffer.take(positions) != POISON).any():
-        raise OutOfBoundsError(f"{int(changed.sum())} bytes outside its arrays were written")
+    if any_set(changed := buffer.take(positions) != POISON):
+        raise OutOfBoundsError(f"{int(on_host(changed).sum())} bytes outside its arrays were written")

@@ -1,4 +1,4 @@
-"""CuPy compiles each array operation at its first use. One after the other, a verifier's take many seconds."""
+"""CuPy compiles each array operation at its first use. One after the other, a verifier's take seconds."""
 
 import os
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import cupy
 import numpy
 
 from autotune.builder.compiler import compiler_version
+from autotune.tuning.arena import any_set
 
 
 @cache
@@ -32,7 +33,8 @@ def warm_up(meanwhile: Callable[[], object]) -> None:
         partial(cupy.invert, mask),
         partial(cupy.ascontiguousarray, u16.T),
         partial(u8.ravel().fill, 1),
-        mask.any,
+        partial(any_set, mask),
+        partial(cupy.multiply, 1.0, f64),
         lambda: cupy.random.default_rng(0).integers(0, 2, 4, dtype=numpy.uint32),
     ]
     compiler_version()  # loads NVRTC, which two threads must not do at once

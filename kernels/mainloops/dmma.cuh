@@ -5,21 +5,29 @@
 #include "ptx/mma.cuh"
 
 struct Mainloop : Synchronous<Mainloop, double> {
-  static constexpr int RUN = 16 / sizeof(Factor);
+  static constexpr int RUN = 16 / sizeof(Factor), RUNS = 4 / RUN;  // a lane gives an MMA four values of a row
+
+  // Any order of K serves if both factors use it. Every warp reads all of b, so the order spares b the bank conflicts.
+  static INLINE u32 first_k(u32 run) {
+    return (TileB::K_MAJOR ? run / 2 * 8 + run % 2 + lane() % 4 * 2 : run * 4 + lane() % 4) * RUN;
+  }
 
   INLINE void add_stage(const Pipeline& stage, u32 first_row) {
-    ROLLED for (u32 step = 0; step < TILE_K / (4 * RUN); ++step) {
-      // Any order of K serves if both factors use it. This one is a 16-byte load a lane, free of bank conflicts.
-      const u32 k = (step / 2 * 8 + step % 2 + lane() % 4 * 2) * RUN;
-      Packed<double, RUN> a[BANDS][2];
-      read_rows(a, stage, first_row, k);
+    ROLLED for (u32 first_run = 0; first_run < TILE_K / (4 * RUN); first_run += RUNS) {
+      double a[BANDS][8];
+      UNROLL for (int run = 0; run < RUNS; ++run) {
+        Packed<double, RUN> rows[BANDS][2];
+        read_rows(rows, stage, first_row, first_k(first_run + run));
+        UNROLL for (int band = 0; band < BANDS; ++band)
+          UNROLL for (int i = 0; i < 2 * RUN; ++i) a[band][2 * RUN * run + i] = rows[band][i % 2].at[i / 2];
+      }
       UNROLL for (int column = 0; column < TILE_N; column += 8) {
-        const auto b = TileB::read<double, RUN>(stage.b(), lane() / 4, column, k);
-        UNROLL for (int i = 0; i < RUN; i += 2)
-          UNROLL for (int band = 0; band < BANDS; ++band) {
-            const auto &upper = a[band][0], &lower = a[band][1];
-            dmma(&running[band][column / 2], {upper.at[i], lower.at[i], upper.at[i + 1], lower.at[i + 1]}, {b.at[i], b.at[i + 1]});
-          }
+        double b[4];
+        UNROLL for (int run = 0; run < RUNS; ++run) {
+          const auto values = TileB::read<double, RUN>(stage.b(), lane() / 4, column, first_k(first_run + run));
+          UNROLL for (int i = 0; i < RUN; ++i) b[RUN * run + i] = values.at[i];
+        }
+        UNROLL for (int band = 0; band < BANDS; ++band) dmma(&running[band][column / 2], a[band], b);
       }
     }
   }

@@ -18,6 +18,9 @@ struct BandScales {
 };
 
 struct Mainloop {
+  // Left alone, two warpgroups run in step, and the tensor cores idle while both add. In turns, one sums meanwhile.
+  static constexpr bool IN_TURNS = TEAM == 2 && TILE_N >= 64;
+
   template <class Callback> static INLINE void multiply(Sums& sums, Pipeline& stage, Consumer consumer, const Work& work, Callback issued) {
     sums = {};
     ROLLED for (int k_tile = work.k_begin; k_tile < work.k_end; ++k_tile, stage.advance()) {
@@ -28,9 +31,11 @@ struct Mainloop {
         UNROLL for (int band = 0; band < BANDS; ++band) {
           float part[BAND_SUMS];
           const BandScales scales(stage, block / SCALE_BLOCK, consumer.first_row() + 64 * band);
+          if constexpr (IN_TURNS) consumer.await_turn();
           wgmma_fence();
           UNROLL for (int k = 0; k < SCALE_BLOCK; k += MMA_K) wgmma(part, a.at(64 * band, block + k), b.at(0, block + k), k);
           wgmma_commit();
+          if constexpr (IN_TURNS) consumer.pass_turn();
           wgmma_wait<0>();
           UNROLL for (float& sum : part) pin(sum);
           if (band == BANDS - 1 && block == TILE_K - SCALE_BLOCK) stage.release();

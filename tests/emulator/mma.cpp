@@ -75,13 +75,13 @@ void finish_wgmmas(u32 pending) {
 }
 
 // Lane 4g + t holds a[g + 8 * (i % 2)][t + 4 * (i / 2)], b[t + 4 * i][g] and sums[g + 8 * (i / 2)][2 * t + i % 2].
-void dmma(double* sums, const double (&a)[4], const double (&b)[2]) {
+void dmma(double* sums, const double (&a)[8], const double (&b)[4]) {
   struct Fragments { double* sums; const double *a, *b; } mine = {sums, a, b};
   if (!converge("mma", &mine)) return;
   for (u32 row = 0; row < 16; ++row)
     for (u32 column = 0; column < 8; ++column) {
       double& sum = operands_of<Fragments>(row % 8 * 4 + column / 2).sums[row / 8 * 2 + column % 2];
-      for (u32 k = 0; k < 8; ++k)
+      for (u32 k = 0; k < 16; ++k)
         sum = std::fma(operands_of<Fragments>(row % 8 * 4 + k % 4).a[k / 4 * 2 + row / 8], operands_of<Fragments>(column * 4 + k % 4).b[k / 4], sum);
     }
 }

@@ -8,7 +8,7 @@ void issue_wgmma(const Wgmma& instruction);
 void finish_wgmmas(u32 pending);
 void wgmma_fence();
 void wgmma_commit();
-void dmma(double* sums, const double (&a)[4], const double (&b)[2]);
+void dmma(double* sums, const double (&a)[8], const double (&b)[4]);
 
 template <int PENDING> void wgmma_wait() { finish_wgmmas(PENDING); }
 template <class T> void pin(T&) {}
