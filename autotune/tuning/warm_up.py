@@ -16,7 +16,7 @@ from autotune.tuning.arena import any_set
 def warm_up(meanwhile: Callable[[], object]) -> None:
     """Compiles, on all cores, those that a plain 16-bit product needs."""
     f64, f32, i32, i64, u8, u16, u32, mask = (cupy.asarray(numpy.zeros((4, 4), code)) for code in "dfilBHI?")
-    operations = [
+    operations: list[Callable[[], object]] = [
         *(partial(unary, f64) for unary in (cupy.abs, cupy.frexp, cupy.rint)),
         *(partial(binary, f64, f64) for binary in (cupy.matmul, cupy.add, cupy.subtract, cupy.equal)),
         *(partial(binary, f64, 1.0) for binary in (cupy.add, cupy.multiply, cupy.greater, cupy.less)),
