@@ -42,6 +42,17 @@ def test_matmul_gradients(cpu, shapes):
     compare(autotune.matmul, torch.matmul, leaves(cpu, *shapes))
 
 
+@pytest.mark.parametrize(
+    "shapes", [((24, 32), (32,), (24,)), ((32,), (2, 32, 16), (2, 16)), ((2, 8, 32), (32,), (2, 8)), ((32,), (32,), ())]
+)
+def test_a_product_with_a_vector_takes_an_operand_shaped_like_its_result(cpu, shapes):
+    def ours(a, b, c):
+        return autotune.matmul(a, b, epilogue="acc * c[m, n]", c=c)
+
+    compare(ours, lambda a, b, c: (a @ b) * c, leaves(cpu, *shapes))
+    assert ours(*leaves("meta", *shapes)).shape == shapes[2]
+
+
 def test_gradients_come_from_our_kernels_in_the_weights_layout(device, launched):
     x, w, bias = leaves(device, (24, 32), (16, 32), (16,))
     compare(lambda x, w, b: autotune.matmul(x, w.T, epilogue="bias", bias=b), F.linear, [x, w, bias])

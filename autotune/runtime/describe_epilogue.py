@@ -61,6 +61,14 @@ def type_fields(arguments: Arguments, options: Options, tree: Tree, factor_dtype
     }
 
 
+def axes_to_restore(shape: tuple[int, ...], extents: Extents, dropped: str) -> list[int]:
+    """A product with a vector takes an [m, n] operand in the shape of its result, which lacks the `dropped` axes."""
+    batch, m, n, _ = extents
+    result = (*batch, *(size for axis, size in (("m", m), ("n", n)) if axis not in dropped))
+    fits = len(shape) == len(result) and shape == result  # tuples compare items first, which would pin traced sizes
+    return [len(batch) + "mn".index(axis) for axis in dropped] if fits else []
+
+
 def operand_strides(operand: Operand, slot: int, view: View | None, extents: Extents) -> Strided:
     batch, m, n, groups = extents
     name, axes = f"{operand.name}[{', '.join(operand.index)}]".removesuffix("[]"), len(batch) + (groups is not None)

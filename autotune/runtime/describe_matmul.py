@@ -12,6 +12,7 @@ from autotune.problems import SCALE_BLOCK, Gemm, GroupedGemm
 from autotune.runtime.describe_epilogue import (
     Extents,
     Strided,
+    axes_to_restore,
     factor_views,
     operand_strides,
     out_class,
@@ -124,7 +125,8 @@ class _Call:
         for operand in self.tree.operands:
             given = arguments.views[slot := arguments.operands[operand.name]]
             if given and operand.index == "mn":
-                given = self._with_dropped_axes(given, dropped)
+                for axis in axes_to_restore(given.shape, self.extents, dropped):
+                    given = given.with_axis(axis)
             self.arrays.append(operand_strides(operand, slot, given, self.extents))
         # A vector's missing axis is missing from the results too.
         kept = [[axis for axis in "mn" if axis not in output.over] for output in self.tree.outputs]
@@ -138,14 +140,6 @@ class _Call:
             for position in missing[number] if view.shape == allocated[number].shape else ():
                 view = view.with_axis(position)
             self.arrays.append(output_strides(self.tree.outputs[number], slot, view, self.extents))
-
-    def _with_dropped_axes(self, view: View, dropped: str) -> View:
-        """A product with a vector takes an [m, n] operand in the shape of its result."""
-        batch, m, n, _ = self.extents
-        if view.shape == (*batch, *(size for axis, size in (("m", m), ("n", n)) if axis not in dropped)):
-            for axis in dropped:
-                view = view.with_axis(len(batch) + "mn".index(axis))
-        return view
 
     def _factor_strides(self, a: View, b: View, scale_slots: Sequence[int], extents: Extents) -> list[Strided]:
         (batch, m, n, groups), k_blocks = extents, ceil_div(self.k, SCALE_BLOCK)

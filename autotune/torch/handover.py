@@ -16,12 +16,14 @@ from autotune.errors import InputError
 from autotune.fusion import parse
 from autotune.runtime.calls import by_problem
 from autotune.runtime.conv_calls import conv_request
+from autotune.runtime.describe_epilogue import axes_to_restore
 from autotune.runtime.dispatch import dispatch
 from autotune.runtime.requests import SEQUENCES, grouped_request
 from autotune.torch.autograd import apply, is_traced, needs_gradient
 from autotune.torch.call import Call, Values
 from autotune.torch.convolutions import KINDS
 from autotune.torch.operations import form_of
+from autotune.torch.products import extents_of
 
 Options = tuple[Any, str, str, bool]  # out_dtype, epilogue, precision, deterministic
 _AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -92,9 +94,15 @@ def _with_matrices(call: Call, values: Values) -> Sequence[Tensor]:
         raise InputError(f"a and b need at least one axis; their shapes are {tuple(a.shape)} and {tuple(b.shape)}")
     if a.dim() > 1 and b.dim() > 1:
         return apply(call, values)
-    results = apply(call, (a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b, *others))
-    dropped = "m" * (a.dim() == 1) + "n" * (b.dim() == 1)
-    kept = [[axis for axis in "mn" if axis not in output.over] for output in parse(call.epilogue).outputs]
+    dropped, tree = "m" * (a.dim() == 1) + "n" * (b.dim() == 1), parse(call.epilogue)
+    factors = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
+    extents, full = extents_of(call, factors), [operand.name for operand in tree.operands if operand.index == "mn"]
+    for place, name in enumerate(call.operands, len(others) - len(call.operands)):
+        if name in full and isinstance(others[place], Tensor):
+            for axis in axes_to_restore(tuple(others[place].shape), extents, dropped):
+                others[place] = others[place].unsqueeze(axis)
+    results = apply(call, (*factors, *others))
+    kept = [[axis for axis in "mn" if axis not in output.over] for output in tree.outputs]
     return [
         result.squeeze([axes.index(axis) - len(axes) for axis in dropped if axis in axes])
         for result, axes in zip(results, kept, strict=True)
