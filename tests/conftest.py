@@ -19,6 +19,11 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("autotune.tuning.job.write_report", lambda directory: None)
+
+
+@pytest.fixture
 def emulated(monkeypatch):
     if not shutil.which("g++") or os.uname().machine != "x86_64":
         pytest.skip("the emulator needs g++ on x86-64")

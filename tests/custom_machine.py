@@ -68,10 +68,18 @@ class WorkersTask(KernelTask):
         return super().rig()
 
 
-def install(monkeypatch):
-    """On top of the emulator."""
+def install_timer(monkeypatch):
     stream = Stream()
     cuda = SimpleNamespace(Event=Event, get_elapsed_time=lambda start, end: end.time_ms - start.time_ms)
+    timer = {"cupy": SimpleNamespace(cuda=cuda), "stream": lambda: stream, "MAX_SETS": 2, "MAX_REPEATS": 2}
+    for name, value in timer.items():
+        monkeypatch.setattr(f"autotune.tuning.timing.{name}", value)
+    return stream
+
+
+def install(monkeypatch):
+    """On top of the emulator."""
+    stream = install_timer(monkeypatch)
     gpu = Gpu(driver.describe_device(0), driver.current_toolchain(), "0")
     monkeypatch.setattr(compiler, "_compile", _compile)
     for name, value in {
@@ -80,9 +88,5 @@ def install(monkeypatch):
         "custom.rig.stream": lambda: stream,
         "custom.task.KernelTask": WorkersTask,
         "custom.job.local_gpus": lambda any_arch: [gpu],
-        "tuning.timing.cupy": SimpleNamespace(cuda=cuda),
-        "tuning.timing.stream": lambda: stream,
-        "tuning.timing.MAX_SETS": 2,
-        "tuning.timing.MAX_REPEATS": 2,
     }.items():
         monkeypatch.setattr(f"autotune.{name}", value)

@@ -40,9 +40,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def job(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr("autotune.tuning.job.write_report", lambda directory: None)
-
+def job(cluster, tmp_path, monkeypatch, no_report):
     def job(sizes, task=None, **settings):
         monkeypatch.setattr("autotune.tuning.job.local_gpus", partial(discover, tmp_path, task or {}))
         return run(tmp_path, sizes, cluster=cluster[0], **settings)
@@ -67,19 +65,6 @@ def test_a_problem_that_fails_on_a_worker_is_reported(job):
     assert "too large" in record.error
 
 
-def test_a_replay_on_the_cluster_equals_one_here(cluster, job, tmp_path, monkeypatch):
-    recorded = run(tmp_path, [8, 16, 24], task={"size": 20}, sampler="exhaustive").records
-    write_measurements(tmp_path / "recordings" / "fake.json", recorded)
-    monkeypatch.setattr("autotune.paths.RECORDINGS", tmp_path / "recordings")
-    problems, found = [record.problem for record in recorded], []
-    for out, address in ((tmp_path / "here", None), (tmp_path / "there", cluster[0])):
-        tune(problems, out, replay=True, trials=6, sampler="random", cluster=address)
-        found.append(
-            {each.problem: (each.trials, each.winner) for each in read_measurements(out / "measurements.json")}
-        )
-    assert found[0] == found[1] and len(found[0]) == 3
-
-
 def test_a_gpu_is_refused_to_a_second_job_until_the_first_has_gone(cluster, job):
     with connect(cluster[0]) as other:
         assert len(other.claim_gpus(lambda: [FakeGpu(uuid=name) for name in "abc"])) == 3
@@ -99,6 +84,27 @@ def test_workers_with_other_kernels_are_not_used(job, monkeypatch):
 def test_a_bad_address_is_named(address, tmp_path):
     with pytest.raises(InputError, match="scheduler"):
         tune(problem(), tmp_path, cluster=address)
+
+
+def test_a_replay_on_the_cluster_equals_one_here_even_if_it_loses_a_worker(cluster, job, tmp_path, monkeypatch):
+    sizes, (address, workers) = range(8, 24), cluster
+    recorded = run(tmp_path, sizes, task={"size": 8}, sampler="exhaustive").records
+    write_measurements(tmp_path / "recordings" / "fake.json", recorded)
+    monkeypatch.setattr("autotune.paths.RECORDINGS", tmp_path / "recordings")
+
+    def replay(name, **settings):
+        directory = run(tmp_path / name, sizes, replay=True, trials=4, sampler="random", **settings).directory
+        assert len(directory.table().entries) == len(sizes)
+        return {each.problem: (each.trials, each.winner) for each in read_measurements(directory.measurements_path)}
+
+    def kill_twin(done, total):
+        workers["twin"].kill()
+        workers["twin"].wait()
+
+    here = replay("here")
+    assert replay("there", cluster=address) == here
+    with pytest.warns(UserWarning, match="cannot be used"):
+        assert replay("lost", cluster=address, progress=kill_twin) == here
 
 
 def test_the_others_finish_what_a_lost_worker_began_and_losing_all_is_reported(cluster, job, tmp_path):

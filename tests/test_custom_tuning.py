@@ -67,11 +67,6 @@ def stand_in(emulated, monkeypatch):
     return emulated
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr("autotune.tuning.job.write_report", lambda directory: None)
-
-
 def records_in(directory):
     return read_measurements(directory / "measurements.json")
 

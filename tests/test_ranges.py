@@ -8,10 +8,7 @@ from tests.fake_task import FakeTask, events, problem, run
 
 RANGE = "gemm m=8..256 n=256 k=256"
 
-
-@pytest.fixture(autouse=True)
-def no_report(monkeypatch):
-    monkeypatch.setattr("autotune.tuning.job.write_report", lambda directory: None)
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def final(times_us):

@@ -27,11 +27,6 @@ def recordings(recorded, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr("autotune.tuning.job.write_report", lambda directory: None)
-
-
 def command(capsys, *arguments):
     with pytest.raises(SystemExit) as ended:
         main(["tune", *arguments])
@@ -70,6 +65,11 @@ def test_with_no_gpu_or_no_recording_nothing_is_made_up(tmp_path, capsys):
     with pytest.raises(GpuError, match=r"no recording of .*m=9"):
         tune([problem(8), problem(9)], replay=True)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_recording_on_all_sms_is_not_replayed_for_fewer(capsys):
+    status, text = command(capsys, "gemm m=8 n=256 k=256", "--replay", "--reserve-sms", "8")
+    assert status == 2 and "no recording" in text and "with 8 SMs reserved" in text
 
 
 def test_the_command_lists_failures_and_exits_1(monkeypatch, capsys, no_report):

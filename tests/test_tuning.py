@@ -1,4 +1,3 @@
-import errno
 import math
 import time
 
@@ -19,10 +18,7 @@ from autotune.tuning.search import finalists_of, winner_of
 from autotune.workloads import Row
 from tests.fake_task import DEVICE, FakeGpu, FakeTask, events, problem, run
 
-
-@pytest.fixture(autouse=True)
-def no_report(monkeypatch):
-    monkeypatch.setattr("autotune.tuning.job.write_report", lambda directory: None)
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def test_a_job_writes_its_results_resumes_extends_and_keeps_what_is_there(tmp_path):
@@ -88,18 +84,6 @@ def test_records_that_wait_for_a_write_are_written_when_the_job_ends(tmp_path, m
     monkeypatch.setattr("autotune.tuning.directory.update_table", lambda path, entries: written.append(len(entries)))
     result = run(tmp_path, range(8, 14), trials=1)
     assert written == [1, 5] and len(read_measurements(result.directory.measurements_path)) == 6
-
-
-def test_a_full_disk_stops_the_job_and_loses_no_trial(tmp_path, monkeypatch):
-    def no_room(*arguments):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("autotune.tuning.directory.update_table", no_room)
-        run(tmp_path, [8], trials=5)
-    before = events(tmp_path)
-    assert len(run(tmp_path, [8], trials=5).directory.table().entries) == 1
-    assert events(tmp_path) == before
 
 
 def test_tune_takes_every_kind_of_source(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """Faults, each really caused in a worker process."""
 
+import errno
+import random
 import signal
 import subprocess
 import sys
@@ -20,17 +22,15 @@ SCRIPT = """
 import pathlib, signal, sys
 sys.path[:0] = {paths!r}
 signal.signal(signal.SIGINT, signal.default_int_handler)
-from tests import fake_task
+from tests import fake_task, write_faults
 from autotune.tuning import job
 job.write_report = lambda directory: None
 print("the script runs")
+{setup}
 fake_task.run(pathlib.Path({directory!r}), {arguments})
 """
 
-
-@pytest.fixture(autouse=True)
-def no_report(monkeypatch):
-    monkeypatch.setattr("autotune.tuning.job.write_report", lambda directory: None)
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 @pytest.fixture
@@ -38,10 +38,10 @@ def start_job(tmp_path):
     """From a script with no __main__ guard."""
     jobs = []
 
-    def start(arguments):
+    def start(arguments, setup=""):
         script, tests = tmp_path / f"job{len(jobs)}.py", Path(__file__).parent
         paths = [str(tests), str(tests.parent)]
-        script.write_text(SCRIPT.format(paths=paths, directory=str(tmp_path), arguments=arguments))
+        script.write_text(SCRIPT.format(paths=paths, directory=str(tmp_path), arguments=arguments, setup=setup))
         jobs.append(subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True))
         return jobs[-1]
 
@@ -133,20 +133,51 @@ def test_a_failed_final_keeps_the_trials_and_a_finalist_is_verified_again(tmp_pa
     assert events(tmp_path) == before
 
 
-def test_after_kill_9_the_job_resumes_with_no_finished_trial_lost(tmp_path, start_job):
-    job = start_job("[8, 16], trials=24, task={'measure_s': 0.02}")
-    wait_until(lambda: len(events(tmp_path, "measure")) >= 12)
-    job.kill()
-    assert job.communicate()[0].count("the script runs") <= 1
-    finished = [trial.user_attrs["result"] for trial in stored_trials(tmp_path) if trial.user_attrs]
-    assert 8 <= len(finished) < 48
-    with (tmp_path / "run" / "study.journal").open("ab") as journal:
-        journal.write(b'{"op_code":5,"work')
-    result = run(tmp_path, [8, 16], trials=24)
-    assert [len(record.trials) for record in result.records] == [24, 24]
-    results = [trial.user_attrs["result"] for trial in stored_trials(tmp_path) if trial.user_attrs]
-    assert len(results) == 48 and all(each in results for each in finished)
-    assert all(trial.state.is_finished() for trial in stored_trials(tmp_path))
+def stored_results(directory):
+    return [trial.user_attrs["result"] for trial in stored_trials(directory)]
+
+
+def test_after_kill_9_at_any_moment_the_files_are_whole_and_the_job_resumes_with_no_trial_lost(tmp_path, start_job):
+    old, rng, finished = run(tmp_path, [4], trials=20).directory, random.Random(0), []
+    (entry,), sizes = old.table().entries, [8, 16, 24]
+    arguments = f"{sizes}, trials=20, task={{'measure_s': 0.02}}, progress=lambda done, total: print(done, flush=True)"
+    for moment in (*sorted(rng.sample(range(1, 40), 3)), "table.json", "measurements.json"):
+        if isinstance(moment, str):
+            data = (old.path / moment).read_bytes()
+            job = start_job(arguments, f"write_faults.kill_while_writing({moment!r}, {rng.random()})")
+            shown = [0, *job.stdout.readlines()[1:]]
+            assert (old.path / moment).read_bytes() == data
+        else:
+            job, shown = start_job(arguments), [0]
+            assert job.stdout.readline() == "the script runs\n"
+            while int(shown[-1]) < moment:
+                shown.append(job.stdout.readline())
+            time.sleep(rng.uniform(0, 0.02))
+            job.kill()
+        assert job.wait(30) == -signal.SIGKILL
+        assert entry in old.table().entries and read_measurements(old.measurements_path)[0].problem == entry.problem
+        stored = stored_results(tmp_path)
+        assert len(stored) >= 20 + int(shown[-1]) and all(each in stored for each in finished)
+        finished = stored
+        with (old.path / "study.journal").open("ab") as journal:
+            journal.write(b'{"op_code":5,"work')
+    assert all(record.winner and len(record.trials) == 20 for record in run(tmp_path, sizes, trials=20).records)
+    stored = stored_results(tmp_path)
+    assert len(stored) == 80 and all(each in stored for each in finished)
+    assert len(old.table().entries) == len(read_measurements(old.measurements_path)) == 4
+
+
+@pytest.mark.parametrize("name", ["table.json", "measurements.json"])
+def test_a_full_disk_stops_the_job_and_loses_neither_a_file_nor_a_trial(tmp_path, start_job, name):
+    old = run(tmp_path, [8], trials=5).directory
+    data, files = (old.path / name).read_bytes(), set(old.path.iterdir())
+    job = start_job("[16], trials=5", f"write_faults.fill_disk_while_writing({name!r}); sys.stderr = sys.stdout")
+    assert f"OSError: [Errno {errno.EFBIG}]" in job.communicate()[0].splitlines()[-1] and job.returncode == 1
+    assert (old.path / name).read_bytes() == data and set(old.path.iterdir()) == files
+    before = events(tmp_path)
+    (record,) = run(tmp_path, [16], trials=5).records
+    assert len(record.trials) == 5 and events(tmp_path) == before
+    assert len(old.table().entries) == len(read_measurements(old.measurements_path)) == 2
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])

@@ -90,7 +90,8 @@ def replay_assignments(rows: Sequence[Row], reserve_sms: int = 0) -> list[Assign
     recordings = read_recordings(paths.RECORDINGS, reserve_sms)
     if missing := [row.problem for row in rows if row.problem not in recordings]:
         others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-        raise GpuError(f"there is no recording of '{problem_text(missing[0])}'{others} to replay: tune it on a GPU")
+        wanted = f"'{problem_text(missing[0])}'{others}" + f" with {reserve_sms} SMs reserved" * (reserve_sms > 0)
+        raise GpuError(f"there is no recording of {wanted} to replay: tune it on a GPU")
     return [_assignment(row, recordings[row.problem]) for row in rows]
 
 
