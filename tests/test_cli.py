@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import autotune
-from autotune.cli import main
 from autotune.runtime.table import read_table, update_table
 from autotune.tuning.bench import BenchRow
 from autotune.tuning.protocol import Timing, WrongResultError
+from tests.command import status_of
 from tests.table_helpers import H200, ILLEGAL_STAGES, entry, gemm
 from tests.table_helpers import world as world
 
@@ -38,10 +38,9 @@ def run(world, capsys, tmp_path, monkeypatch):
         )
 
     def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main(list(arguments))
+        status = status_of(*arguments)
         out, err = capsys.readouterr()
-        return ended.value.code, " ".join(out.split()), err
+        return status, " ".join(out.split()), err
 
     monkeypatch.setattr("autotune.tuning.bench.bench_problem", bench_problem)
     monkeypatch.chdir(tmp_path)

@@ -14,7 +14,6 @@ from msgspec.structs import replace as changed
 import autotune
 from autotune import BuildError, Grid, Input, InputError, Output
 from autotune.builder.toolchain import Toolchain
-from autotune.cli import main
 from autotune.custom.build import build, kernel_source
 from autotune.custom.digest import digest_of
 from autotune.custom.task import KernelTask
@@ -29,6 +28,7 @@ from autotune.tuning.station import Step
 from autotune.tuning.study import ProblemStudy
 from autotune.tuning.warm_start import Known
 from examples.rmsnorm import rmsnorm
+from tests.command import status_of
 from tests.table_helpers import CONFIG, H100, H200, entry, gemm, world  # noqa: F401
 
 PROBLEM = rmsnorm.problem(rows=2048, columns=4096)
@@ -52,9 +52,7 @@ def load(*entries):
 
 
 def command(*words):
-    with pytest.raises(SystemExit) as ended:
-        main(list(map(str, words)))
-    assert ended.value.code == 0
+    assert status_of(*words) == 0
 
 
 def test_every_config_of_the_example_builds():

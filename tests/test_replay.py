@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from autotune.cli import main
 from autotune.errors import GpuError
 from autotune.report.measurements import read_measurements, write_measurements
 from autotune.tuning.job import tune
 from autotune.workloads import read_workloads
+from tests.command import status_of
 from tests.fake_task import FakeGpu, problem, run
 
 
@@ -28,9 +28,8 @@ def recordings(recorded, tmp_path, monkeypatch):
 
 
 def command(capsys, *arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(["tune", *arguments])
-    return ended.value.code, "".join(capsys.readouterr())
+    status = status_of("tune", *arguments)
+    return status, "".join(capsys.readouterr())
 
 
 @pytest.mark.parametrize("sampler", ["guided", "tpe", "random"])

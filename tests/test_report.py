@@ -11,7 +11,6 @@ import pytest
 from msgspec.structs import replace
 
 from autotune.builder.toolchain import Toolchain
-from autotune.cli import main
 from autotune.config import Config
 from autotune.device import Device
 from autotune.errors import InputError
@@ -27,6 +26,7 @@ from autotune.report.measurements import (
     read_measurements,
     write_measurements,
 )
+from tests.command import status_of
 
 DEVICE = Device(name="Made-up GPU", arch="sm90", sms=100, clock_mhz=1000, memory_gb_per_s=1000, l2_bytes=1 << 20)
 PLOTS = {"speedup", "speed_against_m", "roofline", "convergence", "tile_by_stages", "axes_that_mattered"}
@@ -180,11 +180,9 @@ def test_conclusions_about_the_search():
 
 
 def test_the_command_redraws_or_says_what_is_missing(tmp_path, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        main(["report", str(tmp_path)])
+    assert status_of("report", tmp_path) == 2
     assert "measurements.json" in capsys.readouterr().err
     write_measurements(tmp_path / "measurements.json.gz", [record(trials=(), winner=None, final=None)])
-    with pytest.raises(SystemExit, match="0"):
-        main(["report", str(tmp_path)])
+    assert status_of("report", tmp_path) == 0
     assert capsys.readouterr().out.strip() == str(tmp_path / "report.html")
     assert "did not finish" in (tmp_path / "report.html").read_text()

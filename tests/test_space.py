@@ -11,10 +11,10 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from autotune import Config, Conv, Gemm, GroupedGemm, RefusedError
-from autotune.cli import main
 from autotune.footprint import Footprint
 from autotune.search_spaces import space_for
 from autotune.tiling import expected_tiling, split_of
+from tests.command import status_of
 from tests.random_problems import FAMILIES
 
 SPACE = space_for("sm90")
@@ -179,10 +179,9 @@ def test_what_the_tuner_is_offered_is_legal(family):
 @pytest.fixture
 def run(capsys):
     def run(command, *arguments, problem=PROBLEM):
-        with pytest.raises(SystemExit) as ended:
-            main([command, problem, "--arch", "sm90", *arguments])
+        status = status_of(command, problem, "--arch", "sm90", *arguments)
         out, err = capsys.readouterr()
-        return ended.value.code, " ".join(out.split()), err
+        return status, " ".join(out.split()), err
 
     return run
 

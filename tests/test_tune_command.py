@@ -3,9 +3,9 @@
 import pytest
 
 import autotune
-from autotune.cli import main
 from autotune.report.measurements import read_measurements
 from autotune.runtime.table import read_table
+from tests.command import status_of
 from tests.product_tasks import EmulatedTask, TaskWithoutLibraries
 
 
@@ -16,9 +16,8 @@ def tune(tmp_path, monkeypatch, capsys, no_report):
         monkeypatch.setattr("autotune.tuning.gemm_task.GemmTask", task)
         if not machine.on_gpu:
             monkeypatch.setattr("autotune.tuning.gpus._uuid", lambda ordinal: "")
-        with pytest.raises(SystemExit) as ended:
-            main(["tune", *arguments, "--out", str(tmp_path)])
-        return ended.value.code, "".join(capsys.readouterr())
+        status = status_of("tune", *arguments, "--out", str(tmp_path))
+        return status, "".join(capsys.readouterr())
 
     return tune
 

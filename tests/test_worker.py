@@ -141,7 +141,7 @@ def test_after_kill_9_at_any_moment_the_files_are_whole_and_the_job_resumes_with
     old, rng, finished = run(tmp_path, [4], trials=20).directory, random.Random(0), []
     (entry,), sizes = old.table().entries, [8, 16, 24]
     arguments = f"{sizes}, trials=20, task={{'measure_s': 0.02}}, progress=lambda done, total: print(done, flush=True)"
-    for moment in (*sorted(rng.sample(range(1, 40), 3)), "table.json", "measurements.json"):
+    for moment in (*sorted(rng.sample(range(1, 20), 3)), "table.json", "measurements.json"):
         if isinstance(moment, str):
             data = (old.path / moment).read_bytes()
             job = start_job(arguments, f"write_faults.kill_while_writing({moment!r}, {rng.random()})")

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from autotune.cli import main
 from autotune.errors import InputError
 from autotune.problems import Gemm, GroupedGemm
 from autotune.workloads import SUITES, Row, problem_text, read_problem, read_workloads, sources, to_csv
 from autotune.workloads.row import MAX_ROWS, merged
+from tests.command import status_of
 
 CLEAN = "name,m,n,k,dtype,count\ncafé,16,4096,1024,fp16,3\nup,1..64,512,256,bf16,1\n"
 CLEAN_ROWS = [Row(Gemm(m=16, n=4096, k=1024, dtype="fp16"), "café", 3), Row(Gemm(m=1, n=512, k=256), "up", m_last=64)]
@@ -184,7 +184,5 @@ def test_a_range_stands_for_its_ends_and_powers_of_two(first, last, sizes):
     ],
 )
 def test_command(capsys, arguments, status, text):
-    with pytest.raises(SystemExit) as stopped:
-        main(["workload", *arguments])
-    assert stopped.value.code == status
+    assert status_of("workload", *arguments) == status
     assert text in capsys.readouterr()[bool(status)]
