@@ -69,6 +69,7 @@ class Footprint:
         self.stage_bytes = (tile_m + tile_n) * tile_k * problem.element_bytes
         # A float for each row of both factors, in each block of K.
         self.stage_scale_bytes = 4 * (tile_m + tile_n) * tile_k // SCALE_BLOCK * (problem.scaling == "block")
+        self.transposes_scales = problem.scaling == "block" and config.transpose_pass
         self.bytes_per_stage = self.stage_bytes + self.stage_scale_bytes + 2 * BARRIER_BYTES
         self.queued = config.scheduler in ("dynamic_persistent", "group")
         self.promoted = config.mainloop == "wgmma" and problem.dtype in FP8_DTYPES and problem.precision == "full"

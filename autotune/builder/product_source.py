@@ -73,6 +73,7 @@ def prelude(footprint: Footprint) -> str:
         "SEGMENT_N": footprint.segment_n,
         "STAGE_SCALE_BYTES": footprint.stage_scale_bytes,
         "BLOCK_SCALED": problem.scaling == "block",
+        "SCALES_TRANSPOSED": footprint.transposes_scales,
         "THREADS": footprint.threads,
         "CONSUMERS": footprint.consumers,
         "PINGPONG": config.schedule == "pingpong",

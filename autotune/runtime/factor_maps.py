@@ -9,7 +9,7 @@ from autotune.builder import params
 from autotune.footprint import Footprint, repacked_factors, strip_bytes
 from autotune.problems import SCALE_BLOCK, ImplicitGemm
 from autotune.runtime import driver
-from autotune.runtime.description import Lines, Patches, Product
+from autotune.runtime.description import Lines, Matrix, Patches, Product
 from autotune.runtime.launch import Launch
 from autotune.runtime.passes import Passes
 
@@ -53,12 +53,16 @@ def set_factors(launch: Launch, block: Any, product: Product, footprint: Footpri
             )
         set_map(launch, tensor_map, lines, *box, element_type)
     for side, (tensor, scales) in enumerate(zip((block.scales_a, block.scales_b), product.scales, strict=False)):
-        if config.transpose_pass and side == config.swap and product.k and product.batch:  # the activations' scales
-            lines = Lines(
-                scales.transposed, ceil_div(product.k, SCALE_BLOCK), (product.m, product.n)[side], product.batch
-            )
-            scales = passes.repacked([lines])[0].transposed
+        if footprint.transposes_scales and side == config.swap:  # the activations'
+            scales = _with_rows_contiguous(scales, (product.m, product.n)[side], product, passes)
         launch.set_tensor(tensor, scales)
+
+
+def _with_rows_contiguous(scales: Matrix, rows: int, product: Product, passes: Passes) -> Matrix:
+    if not (product.k and product.batch):  # nothing is read, but from an aligned address
+        return passes.plan.workspace.reserve(4, scales.dtype)
+    lines = Lines(scales.transposed, ceil_div(product.k, SCALE_BLOCK), rows, product.batch)
+    return passes.repacked([lines])[0].transposed
 
 
 def _readable_factors(product: Product, footprint: Footprint, passes: Passes) -> list[Lines]:
