@@ -30,6 +30,10 @@ struct Consumer {
   INLINE u32 in_team() const { return TEAM > 1 ? index : 0; }
   INLINE u32 first_row() const { return in_team() * BANDS * 64; }
   INLINE void sync() const { barrier_sync(WARPGROUP_BARRIER + index, 128); }
+
+  // Two warpgroups can take the tensor cores in turns. The second passes once to begin with.
+  INLINE void await_turn() const { barrier_sync(TURN_BARRIER + index, 256); }
+  INLINE void pass_turn() const { barrier_arrive(TURN_BARRIER + 1 - index, 256); }
 };
 
 // This block's part of its cluster's work.

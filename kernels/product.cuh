@@ -50,9 +50,9 @@ INLINE void consume(const Params& params, Consumer consumer) {
   allow_next_kernel();
   // In ping-pong the warpgroups take tiles and the tensor cores in turn, so one's epilogue hides behind the other's sums.
   const auto pass_turn = [&] {
-    if constexpr (PINGPONG) barrier_arrive(TURN_BARRIER + 1 - consumer.index, 256);
+    if constexpr (PINGPONG) consumer.pass_turn();
   };
-  if (consumer.index == 1) pass_turn();
+  if ((PINGPONG || Mainloop::IN_TURNS) && consumer.index == 1) consumer.pass_turn();
   for (bool my_turn = consumer.index == 0; work; work = feed.next(params), my_turn = !my_turn) {
     if (PINGPONG && !my_turn) {
       stage.skip(work.k_end - work.k_begin);
@@ -61,7 +61,7 @@ INLINE void consume(const Params& params, Consumer consumer) {
     const Place place = {params.products[work.product()], work, consumer};
     Sums sums;
     epilogue.fetch(place);
-    if constexpr (PINGPONG) barrier_sync(TURN_BARRIER + consumer.index, 256);
+    if constexpr (PINGPONG) consumer.await_turn();
     Mainloop::multiply(sums, stage, consumer, work, pass_turn);
     epilogue.stage(place);
     if constexpr (CLUSTER_K > 1) sum_over_cluster(sums, consumer);

@@ -5,6 +5,7 @@
 #include "ring.cuh"
 
 template <class Self, class Running> struct Synchronous {
+  static constexpr bool IN_TURNS = false;
   Running running[BANDS][BAND_SUMS];
 
   // This thread's two rows of each band.

@@ -3,6 +3,8 @@
 #include "mainloops/descriptor.cuh"
 
 struct Mainloop {
+  static constexpr bool IN_TURNS = false;  // whether the warpgroups of a team take turns at the tensor cores
+
   // Calls `issued` once it no longer needs the tensor cores' queue.
   template <class Callback>
   static INLINE void multiply(Sums& sums, Pipeline& stage, Consumer consumer, const Work& work, Callback issued) {
