@@ -9,7 +9,7 @@ from autotune.tuning.timing import interleaved
 from benchmarks.timed import verified_graph
 
 SIZES = ((4096, 4096, 1024), (2048, 4096, 4096), (16, 4096, 4096))
-EPILOGUES = ("", "bias_gelu_tanh", "gelu(acc + bias[n])")
+EPILOGUES = ("", "bias_gelu_tanh", "bias_gelu", "bias_silu")
 
 if __name__ == "__main__":
     device = driver.describe_device(0)

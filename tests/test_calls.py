@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
+from scipy import special
 
 import autotune
 from autotune import InputError
@@ -328,3 +329,14 @@ def test_reserved_sms_shrink_the_grid_of_a_known_call(machine):
             autotune.reserve_sms(-1)
     finally:
         autotune.reserve_sms(0)
+
+
+@pytest.mark.parametrize("text", ["gelu(acc + x[m, n])", "erf(acc + x[m, n])"])
+def test_approximated_functions_hold_for_every_half_value(machine, text):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
+    zeros = machine.put(np.zeros((256, 8), np.float16))
+    got = exact(machine.get(autotune.matmul(zeros, zeros.T, epilogue=text, x=machine.put(x))))
+    with np.errstate(invalid="ignore"):
+        x = exact(x)
+        wanted = special.erf(x) if "erf" in text else np.maximum(x, -99) * special.ndtr(x)
+    np.testing.assert_allclose(got, wanted, rtol=1.1 * 2**-11, atol=2e-6)  # hardly more than the rounding to fp16
