@@ -169,6 +169,6 @@ def library_of(array: object) -> Arrays | None:
     if type(array) in LIBRARIES:
         return LIBRARIES[type(array)]
     for module, library in (("torch", _torch_arrays), ("cupy", cupy_arrays)):
-        if module in sys.modules and isinstance(array, library().array_type):
+        if sys.modules.get(module) and isinstance(array, library().array_type):
             return LIBRARIES.setdefault(type(array), library())
     return None

@@ -34,5 +34,5 @@ def _bind(torch: Any) -> None:
 @contextmanager
 def without_gradients() -> Iterator[None]:
     """For looking at tensors without computing with them."""
-    with sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext():
+    with sys.modules["torch"].no_grad() if sys.modules.get("torch") else nullcontext():
         yield
