@@ -31,7 +31,6 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) { r
   inline float name(float x) { return __builtin_##name##f(x); } \
   inline double name(double x) { return __builtin_##name(x); }
 OVERLOAD(fabs) OVERLOAD(sqrt) OVERLOAD(erf) OVERLOAD(log) OVERLOAD(exp) OVERLOAD(tanh) OVERLOAD(sin) OVERLOAD(cos)
-inline float fminf(float a, float b) { return __builtin_fminf(a, b); }
 inline float copysignf(float x, float sign) { return __builtin_copysignf(x, sign); }
 inline float __expf(float x) { return exp(x); }
 #endif
