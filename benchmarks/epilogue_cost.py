@@ -14,7 +14,7 @@ EPILOGUES = ("", "bias_gelu_tanh", "bias_gelu", "bias_silu")
 if __name__ == "__main__":
     device = driver.describe_device(0)
     rows = [[autotune.Gemm(m=m, n=n, k=k, epilogue=epilogue) for epilogue in EPILOGUES] for m, n, k in SIZES]
-    autotune.load(autotune.tune([problem for row in rows for problem in row], out=sys.argv[1], trials=24))
+    autotune.load(autotune.tune([problem for row in rows for problem in row], out=sys.argv[1]))
     print(device.name)
     for row in rows:
         graphs = {problem: verified_graph(GpuRig(problem, device), autotune.lookup(problem).config) for problem in row}

@@ -338,5 +338,5 @@ def test_approximated_functions_hold_for_every_half_value(machine, text):
     got = exact(machine.get(autotune.matmul(zeros, zeros.T, epilogue=text, x=machine.put(x))))
     with np.errstate(invalid="ignore"):
         x = exact(x)
-        wanted = special.erf(x) if "erf" in text else np.maximum(x, -99) * special.ndtr(x)
+        wanted = special.erf(x) if "erf" in text else x * special.ndtr(x)  # NaN at -inf, as in PyTorch
     np.testing.assert_allclose(got, wanted, rtol=1.1 * 2**-11, atol=2e-6)  # hardly more than the rounding to fp16
