@@ -19,3 +19,8 @@ class Device(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     @property
     def usable_sms(self) -> int:
         return self.sms - self.reserved_sms
+
+
+def arch_name(spelling: str) -> str:
+    """As Device spells it: "sm90" for "sm_90a" or "SM90"."""
+    return spelling.lower().replace("_", "").removesuffix("a")

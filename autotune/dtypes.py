@@ -31,6 +31,7 @@ DTYPES = {
 }
 FACTOR_DTYPES = ("bf16", "fp16", "e4m3", "e5m2", "int8", "fp32", "fp64")
 FP8_DTYPES = ("e4m3", "e5m2")
+WHOLE_DTYPES = ("int8", "int32", "bool")
 
 _SPELLINGS = {
     spelling: dtype.name for dtype in DTYPES.values() for spelling in (dtype.name, dtype.array_name, *dtype.aliases)

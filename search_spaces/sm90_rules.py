@@ -138,7 +138,7 @@ def unused_axis(problem: Gemm, config: Config, footprint: Footprint) -> str | No
         )
     if (
         config.transpose_pass
-        and problem.scaling == "none"
+        and not footprint.transposes_scales
         and k_major_factors(problem, False) == k_major_factors(problem, True)
     ):
         return "there is no factor for transpose_pass to transpose"

@@ -13,6 +13,7 @@ from autotune import InputError
 from autotune.runtime import arrays, driver
 from autotune.runtime.dispatch import CALLS
 from tests.machines import DeviceArray
+from tests.random_views import exact
 from tests.table_helpers import use
 
 BF16, E4M3 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e4m3fn)
@@ -20,10 +21,6 @@ BF16, E4M3 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e4m3fn)
 
 def whole(*shape, dtype=BF16, seed=0):
     return np.random.default_rng([seed, *shape]).integers(-2, 3, shape).astype(np.float32).astype(dtype)
-
-
-def exact(array):
-    return array.astype(np.float64)
 
 
 def stored(values, dtype=BF16):

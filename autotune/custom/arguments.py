@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from autotune.dtypes import DTYPES, dtype_name
+from autotune.dtypes import DTYPES, WHOLE_DTYPES, dtype_name
 from autotune.errors import InputError
 
 POINTER_BYTES = 8
@@ -41,10 +41,6 @@ class Array:
     def nbytes(self) -> int:
         return math.prod(self.shape) * DTYPES[self.dtype].size
 
-    @property
-    def is_whole(self) -> bool:
-        return self.dtype in ("int8", "int32", "bool")
-
 
 class Input(Array):
     """An array that the kernel only reads. `values(rng, shape)` makes its test data, if random ones will not do."""
@@ -67,7 +63,8 @@ class Output(Array):
     def __init__(self, shape: Extents, dtype: object, tolerance: float | None = None) -> None:
         super().__init__(shape, dtype)
         if tolerance is None:
-            tolerance = 0 if self.is_whole else {"fp64": 2.0**-40, "fp32": 2.0**-16}.get(self.dtype, 2.0**-10)
+            floating = {"fp64": 2.0**-40, "fp32": 2.0**-16}.get(self.dtype, 2.0**-10)
+            tolerance = 0 if self.dtype in WHOLE_DTYPES else floating
         if not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
             raise InputError(f"an output's tolerance must be at least 0 and below 1, not {tolerance!r}")
         self.tolerance = tolerance

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from autotune.custom.kernel import Kernel
-from autotune.device import Device
+from autotune.device import Device, arch_name
 from autotune.errors import InputError
 from autotune.kernel_config import KernelConfig
 from autotune.problems import KernelProblem
@@ -24,7 +24,7 @@ class KernelChoice(msgspec.Struct, frozen=True):
 def choose(kernel: Kernel, problem: KernelProblem, arch: str | None, device: int | Device | None) -> KernelChoice:
     kernel.check_problem(problem)
     gpu = None if arch is not None and device is None else device_of(device)
-    arch = gpu.arch if gpu and arch is None else str(arch).lower().replace("_", "").removesuffix("a")
+    arch = gpu.arch if gpu and arch is None else arch_name(str(arch))
     if gpu and gpu.arch != arch:
         raise InputError(f"{gpu.name} is {gpu.arch}, not {arch}")
     skipped: list[str] = []  # only the closest, of what may be thousands

@@ -9,7 +9,7 @@ import numpy
 
 from autotune.custom.arguments import Arguments, Array, Input, Output, scalar_word
 from autotune.custom.kernel import Kernel
-from autotune.dtypes import DTYPES
+from autotune.dtypes import DTYPES, WHOLE_DTYPES
 from autotune.errors import InputError
 from autotune.runtime.operands import View
 from autotune.tuning.arena import Arena, address_of, any_set
@@ -72,7 +72,7 @@ class KernelVerifier:
 
     def _precise_copy(self, view: View) -> Any:
         values = self.arena.read(self.pristine, view)
-        return values.astype(DTYPES[view.dtype].array_name) if Array(view.shape, view.dtype).is_whole else values
+        return values.astype(DTYPES[view.dtype].array_name) if view.dtype in WHOLE_DTYPES else values
 
     def _reference(self, array_of: Callable[[View], Any]) -> Sequence[Any]:
         values = {}
@@ -98,7 +98,7 @@ class KernelVerifier:
             typical = float(sizes.mean())
         # A result near zero may be the sum of terms of a typical size, and then has their error.
         margin = output.tolerance * (sizes + typical)
-        if not output.is_whole:
+        if output.dtype not in WHOLE_DTYPES:
             rounding = ml_dtypes.finfo(DTYPES[output.dtype].array_name)
             margin = margin + float(rounding.eps) * sizes + float(rounding.smallest_subnormal)
         return Expected(self.views[name], wanted - margin, wanted + margin)

@@ -3,6 +3,7 @@
 from functools import cache
 from importlib import import_module
 
+from autotune.device import arch_name
 from autotune.errors import InputError
 from autotune.paths import ROOT
 from autotune.space import Space
@@ -14,7 +15,7 @@ ARCHITECTURES = ("sm90",)
 
 @cache
 def space_for(arch: str) -> Space:
-    name = arch.lower().replace("_", "").removesuffix("a")
+    name = arch_name(arch)
     if name not in ARCHITECTURES:
         raise InputError(f"there are no kernels for {arch!r}; supported architectures: {', '.join(ARCHITECTURES)}")
     space: Space = import_module(f"{__name__}.{name}").SPACE

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from optuna import Study
 from optuna.trial import FrozenTrial
 
-from autotune.config import SHAPE_AXES
+from autotune.config import SHAPE_AXES, Config
 from autotune.kernel_config import AnyConfig
 from autotune.problems import AnyProblem
 from autotune.tuning.protocol import Task
@@ -26,6 +26,7 @@ PATIENCE = 2  # tries of one kind of fine variation, unless one has helped
 HELPED = 0.995  # of the time of the config that was varied
 SIMILAR_PROBLEMS = 3
 MAX_BORROWED = 4
+FINE_AXES = set(Config.__struct_fields__) - set(SHAPE_AXES)  # no axis of a user's kernel is known to matter less
 
 Kind = frozenset[str]  # the axes that a variation changes
 
@@ -78,8 +79,7 @@ class GuidedSampler(ConfigSampler):
 
     @cached_property
     def _surrogate(self) -> Surrogate:
-        axes = self.task.axes()
-        surrogate = Surrogate(axes, set(axes) - set(SHAPE_AXES), self.task.estimate_us)
+        surrogate = Surrogate(self.task.axes(), FINE_AXES, self.task.estimate_us)
         surrogate.add(self.candidates)
         return surrogate
 
@@ -88,7 +88,7 @@ class GuidedSampler(ConfigSampler):
         passed = {config: time_us for config, time_us in self.times_us.items() if time_us and time_us != FAILED}
         leaders: dict[tuple[object, ...], AnyConfig] = {}
         for config in sorted(passed, key=passed.__getitem__):
-            leaders.setdefault(tuple(getattr(config, axis) for axis in SHAPE_AXES), config)
+            leaders.setdefault(tuple(getattr(config, axis, None) for axis in SHAPE_AXES), config)
         futile = self._futile_kinds()
         return {
             config: (leader, kind)

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from autotune.errors import GpuError
 from autotune.kernel_config import AnyConfig
-from autotune.problems import AnyProblem, KernelProblem
+from autotune.problems import AnyProblem
 from autotune.tuning.guided import GuidedSampler
 from autotune.tuning.history import History
 from autotune.tuning.protocol import Final, Task
@@ -20,7 +20,6 @@ from autotune.tuning.sampler import ConfigSampler, ExhaustiveSampler, ListedSamp
 from autotune.tuning.search import Search, finalists_of
 from autotune.tuning.settings import Settings
 from autotune.tuning.study import ProblemStudy
-from autotune.tuning.unmodelled import UnmodelledSampler
 from autotune.tuning.warm_start import Known
 from autotune.tuning.worker import RemoteRig, Worker
 
@@ -50,8 +49,7 @@ class Step:
             return ListedSampler(self.task, self.offered)
         if self.settings.sampler == "guided":
             first = self.known.holders + self.known.neighbours
-            guided = UnmodelledSampler if isinstance(self.task.problem, KernelProblem) else GuidedSampler
-            return guided(self.task, self.settings.seed, self.trials, winners, first)
+            return GuidedSampler(self.task, self.settings.seed, self.trials, winners, first)
         return PLAIN_SAMPLERS[self.settings.sampler](self.task, self.settings.seed)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from autotune.dtypes import DTYPES, FP8_DTYPES
+from autotune.dtypes import DTYPES, FP8_DTYPES, WHOLE_DTYPES
 from autotune.errors import InputError
 from autotune.fusion.reference import bounds, outside
 from autotune.problems import Conv, Problem
@@ -168,7 +168,7 @@ class Verifier:
 
 
 def operand_pool(rng: numpy.random.Generator, dtype: str, scale: float) -> Any:
-    if dtype in ("int8", "int32", "bool"):
+    if dtype in WHOLE_DTYPES:
         return rng.integers(0 if dtype == "bool" else -3, 2 if dtype == "bool" else 4, POOL)
     return 2.0 ** rng.integers(-2, 3, POOL) if dtype == "e8m0" else scale * rng.standard_normal(POOL)
 
