@@ -17,7 +17,8 @@ from . import guesses
 
 TILE_NS = (*range(8, 64, 8), *range(64, 257, 16))
 COMMON_TILE_NS = (8, 16, 32, 64, 128, 192, 256)
-FEW_TILE_NS = tuple(sorted((*COMMON_TILE_NS, 48, 96, 160)))  # for untuned calls, which should share kernels
+FEW_TILE_NS = tuple(sorted((*COMMON_TILE_NS, 48, 96, 160, 224)))  # for untuned calls, which should share kernels
+FEW_ROWS = 128  # up to here, the short list has a tile that fits
 CLUSTER_KS = (2, 3, 4, 6, 8)
 L2_PREFETCHES = (0, 2, 4, 8)
 LOADERS = ("tma", "cp_async", "registers")
@@ -54,7 +55,11 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
         if problem.scaling == "block" and m > 256:  # a row's scales, read one by one, would compete with wgmma
             shape["transpose_pass"] = True
         small_stage = (tile_m + tile_n) * 128 <= 28 * 1024 and schedule != "pingpong"
-        clusters = [(1, 1)] + [(2, 1)] * (tiles_m > 1 and tile_n >= 64) + [(1, 2)] * (tiles_n > 1 and not few)
+        clusters = (
+            [(1, 1)]
+            + [(2, 1)] * (tiles_m > 1 and tile_n >= 64)
+            + [(1, 2)] * (tiles_n > 1 and not (few and m <= FEW_ROWS))
+        )
         for cluster in clusters[: hardware.largest_cluster]:
             for sharing in guesses.k_sharings(problem, tiles, k_tiles, sms, enough, few, cluster_ks):
                 choices = shape | sharing | {"cluster": cluster}
@@ -76,7 +81,7 @@ def _tile_shapes(
     gated, ragged = problem.tree.gated, isinstance(problem, GroupedGemm) and problem.ragged != "k"
     whole_rows = guesses.looks_along_rows(problem)
     # Swapping suits few rows, and lets a convolution with few filters use the widest MMA.
-    swaps = m <= (128 if few else 512) or (isinstance(problem, ImplicitGemm) and n <= 128)
+    swaps = m <= 512 or (isinstance(problem, ImplicitGemm) and n <= 128)
     for swap in (False, True) if swaps and not whole_rows else (False,):
         rows, columns = (n << gated, m + ragged * (m // 2 + 8)) if swap else (m, n << gated)
         widest = next(
@@ -88,6 +93,8 @@ def _tile_shapes(
             256,
         )
         tile_ns = [size for size in (FEW_TILE_NS if few else TILE_NS) if size <= max(widest, 256 * whole_rows)]
+        if few and swap and FEW_ROWS < m <= 512:  # padding would cost much, so share the rows out evenly
+            tile_ns = sorted({round_up(ceil_div(columns, parts), 16) for parts in (1, 2, 3, 4)} & set(TILE_NS))
         for schedule, tile_ms in SHAPES.items():
             for tile_m in tile_ms:
                 if tile_m > max(

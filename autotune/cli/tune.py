@@ -24,7 +24,7 @@ CLEAN_UP_S = 1.0
 def tune(
     workloads: Workloads = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the table, study and report go.")] = Path("run"),
-    trials: Annotated[int, typer.Option(help="Candidates to try for each problem, earlier runs included.")] = 48,
+    trials: Annotated[int, typer.Option(help="Candidates to try for each problem, earlier runs included.")] = 32,
     seconds: Annotated[float | None, typer.Option(help="A time limit for the whole search.")] = None,
     seed: Annotated[int, typer.Option(help="The sampler's seed.")] = 0,
     sampler: Annotated[str, typer.Option(help="guided, tpe, random, or exhaustive (ignores --trials).")] = "guided",

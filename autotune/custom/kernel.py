@@ -83,7 +83,7 @@ class Kernel:
         problems: KernelProblem | Iterable[KernelProblem],
         out: PathLike = "run",
         *,
-        trials: int = 48,
+        trials: int = 32,
         seconds: float | None = None,
         seed: int = 0,
         sampler: str = "guided",

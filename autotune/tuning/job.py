@@ -79,7 +79,7 @@ def tune(
     problems: Source | Iterable[Source],
     out: PathLike = "run",
     *,
-    trials: int = 48,
+    trials: int = 32,
     seconds: float | None = None,
     seed: int = 0,
     sampler: str = "guided",

@@ -10,7 +10,7 @@ SAMPLERS = ("guided", "tpe", "random", "exhaustive")
 
 @dataclass(frozen=True)
 class Settings:
-    trials: int = 48
+    trials: int = 32
     seconds: float | None = None
     seed: int = 0
     sampler: str = "guided"
