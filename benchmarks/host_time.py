@@ -1,6 +1,7 @@
 """Host time of loading, lookup and calls beside the libraries' own: python -m benchmarks.host_time
 
-The calls need a GPU, and are so small that it keeps up with them.
+The calls need a GPU, and are so small that it keeps up with them. "Rotating" rows cycle through a few sets of
+arrays, as a model's steps do; in "new" rows no operand's address ever comes again.
 """
 
 import itertools
@@ -10,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import autotune
@@ -20,6 +21,7 @@ from autotune.runtime.table import Entry, update_table
 from autotune.search_spaces import space_for
 
 CALLS, ROUNDS, BUFFERS, ENTRIES = 300, 11, 8, 10_000
+STEP = 128  # elements between new addresses, which are then aligned as allocations are
 LOADING = """
 import sys, time
 start = time.perf_counter()
@@ -68,9 +70,21 @@ def gpu_calls() -> list[Contenders]:
     buffers = itertools.cycle([(random(16, 256), random(256, 256).T, random(16, 256)) for _ in range(BUFFERS)])
     results: deque[object] = deque(maxlen=BUFFERS)  # kept alive, so that the next gets another address
 
-    def rotating(product: Callable[..., object], *, out: bool = False) -> Callable[[], None]:
+    def never_repeated() -> Iterator[tuple[torch.Tensor, ...]]:
+        """Views for all of one row's calls, so that none finds a remembered argument block."""
+        count = CALLS * ROUNDS
+        xs, ws, ys = (random(count * STEP + like.numel()) for like in (x, w, y))
+
+        def view(buffer: torch.Tensor, like: torch.Tensor, number: int) -> torch.Tensor:
+            return buffer.as_strided(like.shape, like.stride(), number * STEP)
+
+        return iter([(view(xs, x, i), view(ws, b, i), view(ys, y, i)) for i in range(count)])
+
+    def over(
+        arrays: Iterator[tuple[torch.Tensor, ...]], product: Callable[..., object], *, out: bool = False
+    ) -> Callable[[], None]:
         def next_call() -> None:
-            x, b, y = next(buffers)
+            x, b, y = next(arrays)
             results.append(product(x, b, out=y) if out else product(x, b))
 
         return next_call
@@ -86,10 +100,16 @@ def gpu_calls() -> list[Contenders]:
             "matmul with a number": lambda: autotune.matmul(x, b, epilogue="acc * scale", scale=0.5),
         },
         {
-            "torch.mm, rotating": rotating(torch.mm),
-            "prepared(out=), rotating": rotating(call, out=True),
-            "prepared, rotating": rotating(call),
-            "matmul, rotating": rotating(autotune.matmul),
+            "torch.mm, rotating": over(buffers, torch.mm),
+            "prepared(out=), rotating": over(buffers, call, out=True),
+            "prepared, rotating": over(buffers, call),
+            "matmul, rotating": over(buffers, autotune.matmul),
+        },
+        {
+            "torch.mm, new": over(never_repeated(), torch.mm),
+            "prepared(out=), new": over(never_repeated(), call, out=True),
+            "prepared, new": over(never_repeated(), call),
+            "matmul, new": over(never_repeated(), autotune.matmul),
         },
         {
             "F.linear with bias": lambda: functional.linear(x, w, bias),
