@@ -10,6 +10,7 @@ Extent = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 SHAPE_AXES = (
     *("tile", "warp_tile", "warp_k", "cluster", "cluster_k", "swap"),
     *("schedule", "scheduler", "splits", "loader", "mainloop"),
+    *("realign", "resident_b", "sum_pass"),
 )
 SCALED_MAINLOOPS = ("tcgen05_scaled", "mma_scaled")  # their MMAs apply MXFP8's and NVFP4's scales
 
@@ -39,13 +40,17 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, order=True, cache_hash=T
     swap: bool = False
     cluster_k: Extent = 1
     transpose_pass: bool = False
+    realign: bool = False
+    resident_b: bool = False
     raster: Literal["along_m", "along_n"] = "along_m"
     swizzle: Extent = 1
     decomposition: Literal["data_parallel", "split_k", "hybrid"] = "data_parallel"
     splits: Extent = 1
+    sum_pass: bool = False
     fetch_ahead: Extent = 1
     l2_prefetch: Annotated[int, msgspec.Meta(ge=0, le=64)] = 0
     dependent_launch: bool = True
+    late_dependents: bool = False
 
     def __str__(self) -> str:
         """The tile, schedule and stages, then each axis that is not at its default."""

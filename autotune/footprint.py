@@ -18,11 +18,14 @@ SWIZZLE_PERIOD = 1024  # bytes; what TMA or wgmma reads starts at a multiple of 
 MAX_BOX = 256  # elements along one side of a TMA box
 BARRIER_BYTES = 8
 QUEUE_SLOT_BYTES = 64
-UNIT_BYTES = 16  # what a thread gathers at once
+UNIT_BYTES = TMA_ALIGNMENT  # also what a thread gathers at once
 WARPS = 4  # of a warpgroup
 REGISTERS_AT_LAUNCH = 168  # with two consumers, one of an SM's four register files holds three warps
 # By loader: what its warpgroup keeps, and what two consumers then have.
 REGISTER_SHARES = {"tma": (40, 232), "halo": (40, 232), "cp_async": (56, 224), "registers": (136, 184)}
+REALIGNER_REGISTERS = 72  # of a fourth warpgroup
+REALIGNING_SHARES = (40, 200)
+LINE_CLASSES = 8  # 16-bit lines that are this many apart start equally far past a 16-byte boundary
 
 
 def k_major_factors(problem: Gemm, transpose_pass: bool) -> tuple[bool, bool]:
@@ -41,12 +44,13 @@ def k_major_factors(problem: Gemm, transpose_pass: bool) -> tuple[bool, bool]:
     )
 
 
-def repacked_factors(problem: Gemm, transpose_pass: bool) -> tuple[bool, bool]:
+def repacked_factors(problem: Gemm, config: Config) -> tuple[bool, bool]:
     """Whether a and b are copied to a workspace first."""
-    a_k_major, b_k_major = k_major_factors(problem, transpose_pass)
+    a_k_major, b_k_major = k_major_factors(problem, config.transpose_pass)
+    realigned = "ab"[config.swap] * config.realign
     return (
-        problem.is_misaligned("a") or a_k_major != (problem.a_layout == "row"),
-        problem.is_misaligned("b") or b_k_major != (problem.b_layout == "col"),
+        (problem.is_misaligned("a") and realigned != "a") or a_k_major != (problem.a_layout == "row"),
+        (problem.is_misaligned("b") and realigned != "b") or b_k_major != (problem.b_layout == "col"),
     )
 
 
@@ -101,13 +105,19 @@ class Footprint:
             runs, pixels = (tile_m // BAND // self.halo.taps, tile_k) if config.swap else (1, tile_m)
             self.run_lines = self.halo.run_lines(pixels)
             self.a_bytes = runs * self.run_lines * STRIP_BYTES
-        self.stage_bytes = self.a_bytes + self.stage_n * tile_k * problem.element_bytes
+        self.a_loaded_bytes, self.b_bytes = self.a_bytes, self.stage_n * tile_k * problem.element_bytes
+        if config.realign:  # each line comes with one unit more
+            self.a_loaded_bytes += UNIT_BYTES * (tile_m if self.k_major[0] else tile_k)
+            self.a_bytes = round_up(self.a_loaded_bytes, SWIZZLE_PERIOD)
+        self.resident_k_tiles = self.k_tiles(problem.stored_k) if config.resident_b else 0
+        self.stage_bytes = self.a_bytes + (0 if config.resident_b else self.b_bytes)
         # A float for each row of both factors, in each block of K.
         self.stage_scale_bytes = 4 * (tile_m + tile_n) * tile_k // SCALE_BLOCK * (problem.scaling == "block")
         self.stage_scale_bytes += 4 * scale_words * (round_up(tile_m, 128) + round_up(tile_n, 128))
         self.transposes_scales = problem.scaling == "block" and config.transpose_pass
         self.stage_barrier_bytes = 0 if self.multistage else 2 * BARRIER_BYTES
         self.bytes_per_stage = self.stage_bytes + self.stage_scale_bytes + self.stage_barrier_bytes
+        self.bytes_per_stage += config.realign * BARRIER_BYTES
         self.cancels_clusters = config.scheduler == "cluster_launch_control"
         self.queued = config.scheduler not in ("static_persistent", "stream_k") and not self.gathers
         self.promoted = (
@@ -121,6 +131,12 @@ class Footprint:
         self.redoes_nan_sums = (
             isinstance(problem, ImplicitGemm) and problem.structural_zeros and problem.dtype != "int8"
         )
+
+    def k_tiles(self, k: int) -> int:
+        """Every block of a cluster gets one, even if that is all zeros."""
+        if self.halo and self.halo.diagonal:  # a tile sums only its own strip of channels
+            k //= self.halo.strips
+        return max(ceil_div(k, self.config.tile[2]), self.config.cluster_k)
 
     @cached_property
     def k_major(self) -> tuple[bool, bool]:
@@ -170,18 +186,25 @@ class Footprint:
 
     @property
     def borrows_registers(self) -> bool:
-        return self.consumers == 2 and not self.multistage and self.registers > REGISTERS_AT_LAUNCH - 40
+        short = self.config.realign or self.registers > REGISTERS_AT_LAUNCH - 40
+        return self.consumers == 2 and not self.multistage and short
+
+    @property
+    def register_shares(self) -> tuple[int, int]:
+        return REALIGNING_SHARES if self.config.realign else REGISTER_SHARES[self.config.loader]
 
     @property
     def register_limits(self) -> tuple[int, int]:
         """Of a thread that only loads, and of a consumer."""
         if self.borrows_registers:
-            return REGISTER_SHARES[self.config.loader]
+            return self.register_shares
         return (min(REGISTERS_PER_SM // round_up(self.threads, WARPGROUP) // 8 * 8, MAX_REGISTERS),) * 2
 
     @property
     def threads(self) -> int:
         """setmaxnreg acts on whole warpgroups; without it TMA, the scheduler and tcgen05 need a warp each."""
+        if self.config.realign:
+            return WARPGROUP * (self.consumers + 2)
         loading = (
             WARPGROUP if self.borrows_registers or self.gathers else 32 * (1 + self.queued + bool(self.tensor_columns))
         )
@@ -244,6 +267,7 @@ class Footprint:
         queue_slots = self.config.fetch_ahead if self.queued else 0
         sizes = {
             "PIPELINE": stages * self.stage_bytes,
+            "RESIDENT": self.resident_k_tiles * self.b_bytes,
             "EPILOGUE": self.epilogue_bytes,
             "SCALES": stages * self.stage_scale_bytes,
             "PIXEL_LIST": self._listed_pixels * UNIT_BYTES,
@@ -252,6 +276,7 @@ class Footprint:
             "ACCUMULATOR_BARRIERS": bool(self.tensor_columns) * 2 * ACCUMULATORS * BARRIER_BYTES,
             "TENSOR_ADDRESS": bool(self.tensor_columns) * 8,
             "PIPELINE_BARRIERS": stages * self.stage_barrier_bytes,
+            "REALIGNED_BARRIERS": stages * self.config.realign * BARRIER_BYTES,
             "QUEUE_BARRIERS": 2 * queue_slots * BARRIER_BYTES,
             "OPERAND_BARRIERS": self.operand_barriers * BARRIER_BYTES,
             "END": 0,

@@ -27,14 +27,12 @@ class Split(NamedTuple):
 
 
 def tile_counts(footprint: Footprint, m: int, n: int, k: int, batch: int) -> Tiling:
-    """`n` counts the output's columns. Every block of a cluster gets a K tile, even if that is all zeros."""
+    """`n` counts the output's columns."""
     config = footprint.config
-    if footprint.halo and footprint.halo.diagonal:  # a tile sums only its own strip of channels
-        k //= footprint.halo.strips
     rows, columns = (n, m) if config.swap else (m, n)
     tiles_m = ceil_div(rows, footprint.out_tile_m * config.cluster[0])
     tiles_n = ceil_div(columns, footprint.out_tile_n * config.cluster[1])
-    return Tiling(tiles_m, tiles_n, max(ceil_div(k, config.tile[2]), config.cluster_k), tiles_m * tiles_n * batch)
+    return Tiling(tiles_m, tiles_n, footprint.k_tiles(k), tiles_m * tiles_n * batch)
 
 
 def typical_sizes(problem: Gemm) -> tuple[int, int, int, int]:
@@ -54,6 +52,12 @@ def expected_tiling(footprint: Footprint) -> Tiling:
     # Tokens that pick their group independently make sizes that scatter by about their square root.
     sizes = [max(m + deviation * isqrt(m) // 2, 1) for deviation in (-3, -1, 1, 3)]
     return tiling._replace(total=ceil_div(sum(tile_counts(footprint, size, n, k, count).total for size in sizes), 4))
+
+
+def used_wave(config: Config, tiling: Tiling, wave: int) -> int:
+    """Of the clusters that could run at once. In whole rows of tiles, each keeps to one column, and so to one b."""
+    whole_rows = config.resident_b and config.scheduler == "static_persistent" and tiling.total > wave >= tiling.tiles_n
+    return wave - wave % tiling.tiles_n if whole_rows else wave
 
 
 def split_of(config: Config, tiling: Tiling, wave: int) -> Split:

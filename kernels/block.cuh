@@ -12,7 +12,8 @@ constexpr int BANDS = TILE_M / 64 / TEAM_M, COLUMNS = TILE_N / TEAM_N, BAND_SUMS
 // Every mainloop leaves its sums as wgmma does: sum i of a band lies at (fragment_row(i), fragment_column(i)).
 struct Sums { Sum at[BANDS][BAND_SUMS]; };
 
-enum NamedBarrier { TEAM_BARRIER = 1, WARPGROUP_BARRIER = 2, TURN_BARRIER = 4 };  // the last two: one a warpgroup. Only pairs take turns.
+// Each consumer has a warpgroup barrier, and each of a pair a turn barrier.
+enum NamedBarrier { TEAM_BARRIER = 1, WARPGROUP_BARRIER = 2, TURN_BARRIER = 4, REALIGN_BARRIER = 6 };
 
 INLINE u32 lane() { return threadIdx.x % 32; }
 // Warp w reaches only the quarter w % 4 of tensor memory's lanes, where a band of a team of two lies in two quarters.

@@ -51,6 +51,9 @@ struct Image {
   int affine_is_factor;  // scale and bias have the factors' type, not the epilogue's
 };
 
+// Of a factor a that is realigned in shared memory, in elements: from the maps' address to its first line, and on to the next.
+struct Skew { int lead, pitch, longer_classes; };
+
 struct Product {
   union { TensorMap map_a; Lines lines_a; Image image_a; };
   union { TensorMap map_b; Lines lines_b; Image image_b; };
@@ -59,6 +62,7 @@ struct Product {
   Tensor scales_a, scales_b;  // block scales: stride_m steps along the factor's rows, stride_n along K
   Fold folds[FOLDS];          // along M, then along N, for each tensor
   Geometry geometry;
+  Skew skew;
 #ifdef STRUCTURAL_ZEROS
   RealTerms real_terms;
 #endif
@@ -75,6 +79,7 @@ struct Schedule {
   int along_n, swizzle;
   int split_tiles, split_units;  // stream-K shares the first split_tiles among split_units
   int l2_prefetch, prefetches_a;  // K tiles of one factor to fetch while the previous kernel ends
+  int late_dependents;            // the next kernel may start only once this one's loads are issued
 };
 
 struct Params {

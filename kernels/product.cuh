@@ -1,6 +1,7 @@
 // The kernel in which warps specialise, from sm90. The builder has included one Scheduler, Loader, Mainloop and Fusion above this file.
 // Threads: CONSUMERS warpgroups, then the loader's warp (or warpgroup, if it gathers), then the scheduler's if its
-// answers are queued, then the one that issues the MMAs if they sum in tensor memory.
+// answers are queued, then the one that issues the MMAs if they sum in tensor memory. Or else, after a whole
+// warpgroup for the loader, one that realigns factor a.
 #pragma once
 #include "epilogues/epilogue.cuh"
 #include "loaders/block_scales.cuh"
@@ -24,10 +25,12 @@ template <class Loader> INLINE void produce(const Params& params) {
     if constexpr (!GATHERS) prefetch_factor<Loader>(params, work);
     wait_for_previous_kernel();
   }
-  allow_next_kernel();
-  for (; work; work = feed.next(params)) {
+  if (!params.schedule.late_dependents) allow_next_kernel();
+  for (int held_n = -1, held_batch = 0; work; held_n = work.n, held_batch = work.batch, work = feed.next(params)) {
     const Product& product = params.products[work.product()];
     Loader loader(product, work);
+    const bool with_b = !RESIDENT_K_TILES || work.n != held_n || work.batch != held_batch;
+    if (RESIDENT_K_TILES && with_b) Pipeline(stage).outlast_readers(STAGES);  // every stage in use reads the old b
     ROLLED for (int k_tile = work.k_begin; k_tile < work.k_end; ++k_tile, stage.advance()) {
       const int k = work.k_origin + k_tile * TILE_K;
       if constexpr (GATHERS) {
@@ -36,8 +39,8 @@ template <class Loader> INLINE void produce(const Params& params) {
         const auto step = loader.step_at(k, k_tile - work.k_begin);
         stage.acquire();
         if (elect_one()) {
-          mbarrier_arrive_expecting(stage.full_barrier(), Pipeline::STAGE_BYTES);
-          loader.load(step, stage);
+          mbarrier_arrive_expecting(stage.full_barrier(), A_LOADED_BYTES + with_b * Pipeline::B_BYTES);
+          loader.load(step, stage, with_b);
         }
         if constexpr (BLOCK_SCALED) load_block_scales<32>(product, work, k, stage);
         if constexpr (MICRO_SCALED) MicroScales<TileA>::load(product, work, k, stage), MicroScales<TileB>::load(product, work, k, stage);
@@ -47,6 +50,7 @@ template <class Loader> INLINE void produce(const Params& params) {
     // The consumers add up a tile's parts in the stages, between these two barriers.
     if constexpr (CLUSTER_K > 1) cluster_sync(), cluster_sync();
   }
+  allow_next_kernel();
   if constexpr (GATHERS) commit_copies(), wait_for_copies<0>();
   if constexpr (MULTICAST > 1) stage.outlast_readers(STAGES);
 }
@@ -62,6 +66,16 @@ template <class Mainloop> INLINE void issue(const Params& params) {
   mainloop.free();
 }
 
+struct Realigner;
+
+template <class Realigner> INLINE void realign(const Params& params) {
+  Feed feed;
+  Pipeline stage;
+  const Realigner realigner = {params.products[0]};
+  while (const Work work = feed.next(params))
+    ROLLED for (int k_tile = work.k_begin; k_tile < work.k_end; ++k_tile, stage.advance()) realigner.realign(k_tile * TILE_K, stage);
+}
+
 INLINE void consume(const Params& params, Consumer consumer) {
   Feed feed;
   Mainloop mainloop;
@@ -69,7 +83,7 @@ INLINE void consume(const Params& params, Consumer consumer) {
   Epilogue epilogue;
   Work work = feed.next(params);
   wait_for_previous_kernel();
-  allow_next_kernel();
+  if (!params.schedule.late_dependents) allow_next_kernel();
   // In ping-pong the warpgroups take tiles and the tensor cores in turn, so one's epilogue hides behind the other's sums.
   const auto pass_turn = [&] {
     if constexpr (PINGPONG) consumer.pass_turn();
@@ -93,8 +107,8 @@ INLINE void consume(const Params& params, Consumer consumer) {
   epilogue.drain();
 }
 
-// A template, so that only a mainloop in tensor memory needs the issuer's methods.
-template <class Mainloop> INLINE void run_block(const Params& params) {
+// A template, so that only the kernels with an issuer or a realigner need their methods.
+template <class Mainloop, class Realigner> INLINE void run_block(const Params& params) {
   constexpr u32 ISSUER = 4 * CONSUMERS + 1 + QUEUED;
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   if (warp == 0) {
@@ -104,6 +118,7 @@ template <class Mainloop> INLINE void run_block(const Params& params) {
     fence_for_copy_engine();
   } else if (warp == 1 && elect_one()) {
     if (!GATHERS) prefetch_map(params.products[0].map_a), prefetch_map(params.products[0].map_b);
+    if (REALIGNS) prefetch_map(params.products[0].tensor_maps[TENSOR_MAPS - 1]);
     if (TMA_EPILOGUE) prefetch_map(params.products[0].tensor_maps[0]);
   }
   __syncwarp();
@@ -111,7 +126,10 @@ template <class Mainloop> INLINE void run_block(const Params& params) {
   if constexpr (MULTICAST > 1) cluster_sync();
   if constexpr (TENSOR_MEMORY) Mainloop::allocate(warp == ISSUER);
 
-  if (warp >= 4 * CONSUMERS) {
+  if (REALIGNS && warp >= 4 * CONSUMERS + 4) {
+    if constexpr (CONSUMER_REGISTERS > 0) shrink_registers<REALIGNER_REGISTERS>();
+    if constexpr (REALIGNS) realign<Realigner>(params);
+  } else if (warp >= 4 * CONSUMERS) {
     if constexpr (CONSUMER_REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
     if (GATHERS || warp == 4 * CONSUMERS) {
       produce<Loader>(params);
@@ -127,4 +145,4 @@ template <class Mainloop> INLINE void run_block(const Params& params) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_constant__ Params params) { run_block<Mainloop>(params); }
+extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_constant__ Params params) { run_block<Mainloop, Realigner>(params); }

@@ -92,6 +92,8 @@ class CommonSpace(Space):
         fields.setdefault("epilogue_tile", (BAND * shaped.team_m, columns))
         fields.setdefault("stages", 2)
         tiling = expected_tiling(shaped)
+        if shaped.config.resident_b:  # then a cluster's tiles lie in one column
+            fields = {"raster": "along_n", "swizzle": 1, **fields}
         fields.setdefault("raster", "along_m" if tiling.tiles_n > tiling.tiles_m else "along_n")
         fields.setdefault("swizzle", _auto_swizzle(tiling))
         if fields["scheduler"] == "stream_k":

@@ -1,7 +1,7 @@
 """What cannot run. Each rule returns its reason, and may rely on the rules before it."""
 
 from autotune.config import Config, axis_text
-from autotune.footprint import BAND, MAX_BOX, WARPS, Footprint, k_major_factors, strip_bytes
+from autotune.footprint import BAND, LINE_CLASSES, MAX_BOX, WARPS, Footprint, k_major_factors, strip_bytes
 from autotune.hardware import Hardware
 from autotune.problems import SCALE_BLOCK, TMA_ALIGNMENT, Gemm, ImplicitGemm
 from autotune.registers import gather_registers
@@ -134,6 +134,44 @@ def halo(problem: Gemm, config: Config, footprint: Footprint, hardware: Hardware
     return None
 
 
+def realign(problem: Gemm, config: Config, footprint: Footprint, hardware: Hardware) -> str | None:
+    if not config.realign:
+        return None
+    if not problem.is_misaligned("ab"[config.swap]) or isinstance(problem, ImplicitGemm):
+        return f"factor {'ab'[config.swap]}, which lies along the kernel's M, has no misaligned lines to realign"
+    if config.mainloop != "wgmma" or problem.element_bytes != 2 or config.transpose_pass or problem.tree.gated:
+        return "it needs wgmma and 16-bit factors, with no transpose pass and no gate"
+    if config.tile[0] > 2 * BAND or config.tile[2] != BAND:
+        return f"a warpgroup holds a tile of at most {2 * BAND} rows and {BAND} of K, not {axis_text(config.tile)}"
+    if footprint.queued or config.cluster_k > 1:
+        return "the warpgroup that realigns follows only static_persistent and stream_k, with no cluster along K"
+    if min(problem.n if config.swap else problem.m, problem.k) < LINE_CLASSES or not problem.batch:
+        return f"a row of its tensor map is {LINE_CLASSES} lines, and the factor has fewer"
+    return None
+
+
+def resident_b(problem: Gemm, config: Config, footprint: Footprint, hardware: Hardware) -> str | None:
+    if not config.resident_b:
+        return None
+    if config.mainloop != "wgmma" or footprint.gathers or footprint.patches_side or problem.scaling != "none":
+        return "only a b that comes by tiled TMA, for wgmma and without block scales, can stay in shared memory"
+    if config.scheduler not in ("static_persistent", "dynamic_persistent") or config.cluster_k > 1:
+        return "every tile must sum all of K: it needs static_persistent or dynamic_persistent, and cluster_k=1"
+    return None
+
+
+def sum_pass(problem: Gemm, config: Config, footprint: Footprint, hardware: Hardware) -> str | None:
+    if not config.sum_pass:
+        return None
+    if config.decomposition == "data_parallel":
+        return "only stream_k's split_k and hybrid decompositions leave parts for a pass to add"
+    if problem.epilogue or problem.dtype == "int8" or footprint.redoes_nan_sums:
+        return "the pass only adds floats and stores them, so it takes no epilogue and no padded filter"
+    if footprint.multistage or footprint.tensor_columns:
+        return f"{config.schedule} with {config.mainloop} adds its parts by itself"
+    return None
+
+
 def cluster(problem: Gemm, config: Config, footprint: Footprint, hardware: Hardware) -> str | None:
     if footprint.cluster_size > hardware.largest_cluster == 1:
         return f"{hardware.device.arch} takes no clusters"
@@ -211,6 +249,8 @@ def unused_axis(problem: Gemm, config: Config, footprint: Footprint, hardware: H
         return f"splits={config.splits} needs stream_k with the split_k or hybrid decomposition"
     if config.l2_prefetch and (footprint.queued or footprint.gathers):
         return f"{config.scheduler} with {config.loader} has no use for l2_prefetch"
+    if config.late_dependents and not config.l2_prefetch:
+        return "late_dependents times the next kernel's l2_prefetch, and this config has none"
     if config.fetch_ahead > 1 and not footprint.queued:
         return f"{config.scheduler} with {config.loader} has no use for fetch_ahead"
     if config.epilogue_stages not in {"direct": (2,), "staged": (1, 2)}.get(
@@ -266,5 +306,15 @@ def shared_memory(problem: Gemm, config: Config, footprint: Footprint, hardware:
 
 RULES = (
     *(mainloop, loader, tile_shape, warp_tile, schedule, factor_layout, halo, patches, cluster, scheduler),
-    *(epilogue_tile, row_steps, epilogue_schedule, unused_axis, registers, shared_memory),
+    *(
+        realign,
+        resident_b,
+        sum_pass,
+        epilogue_tile,
+        row_steps,
+        epilogue_schedule,
+        unused_axis,
+        registers,
+        shared_memory,
+    ),
 )

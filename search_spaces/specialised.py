@@ -33,6 +33,10 @@ class Specialised(CommonSpace):
             "fetch_ahead": [1, 2, 4],
             "l2_prefetch": guesses.L2_PREFETCHES,
             "dependent_launch": [True, False],
+            "late_dependents": [False, True],
+            "sum_pass": [False, True],
+            "realign": [False, True],
+            "resident_b": [False, True],
         }
         if isinstance(problem, ImplicitGemm):
             axes["loader"] = guesses.LOADERS

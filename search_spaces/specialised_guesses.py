@@ -21,6 +21,7 @@ FEW_TILE_NS = tuple(sorted((*COMMON_TILE_NS, 48, 96, 160, 224)))  # for untuned 
 FEW_ROWS = 128  # up to here, the short list has a tile that fits
 CLUSTER_KS = (2, 3, 4, 6, 8)
 L2_PREFETCHES = (0, 2, 4, 8)
+MOST_RESIDENT_BYTES = 160 << 10
 LOADERS = ("tma", "cp_async", "registers")
 _MOST_SUMS = {
     "wgmma": 256 * 192,
@@ -44,7 +45,7 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
     m, n, k, count = typical_sizes(problem)
     sms, tile_k = device.usable_sms, 128 // problem.element_bytes
     k_tiles = ceil_div(k, tile_k)
-    shapes = list(_tile_shapes(problem, max(m, 1), max(n, 1), few, mainloop))
+    shapes = list(_tile_shapes(problem, max(m, 1), max(n, 1), sms, few, mainloop))
     counts = [count * tiles_m * tiles_n for *_, tiles_m, tiles_n in shapes]
     (enough, most), cluster_ks = guesses.useful_tile_counts(counts, sms), CLUSTER_KS * (hardware.largest_cluster > 1)
     for swap, schedule, (tile_m, tile_n), tiles_m, tiles_n in shapes:
@@ -68,21 +69,38 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
                 if "wgmma" in hardware.rates:  # elsewhere it follows the warp tile
                     choices |= _epilogue(problem, swap, schedule, tile_m, tile_n, sharing.get("cluster_k", 1))
                 yield choices
+                if not few:
+                    yield from savings(problem, choices, tiles, device)
                 if isinstance(problem, ImplicitGemm) and cluster == (1, 1) and not few:
                     yield from (choices | {"loader": loader} for loader in LOADERS[1:])
                 if small_stage and cluster == (1, 1):
                     yield choices | {"carveout": half_an_sm(hardware)}
 
 
+def savings(problem: Gemm, choices: Choices, tiles: int, device: Device) -> Iterator[Choices]:
+    """The choices with a pass, a wait or repeated loads spared, where the problem has them."""
+    forms = [choices]
+    if choices.get("scheduler") == "stream_k" and not problem.epilogue:
+        forms.append({**choices, "sum_pass": True})
+    if problem.is_misaligned("ab"[choices.get("swap", False)]) and choices["tile"][0] <= 2 * BAND:
+        forms += [{**each, "realign": True} for each in forms]
+    depth = 0 if choices.get("loader") == "halo" else problem.k * problem.element_bytes
+    if 2 * tiles > 3 * device.usable_sms and depth * choices["tile"][1] <= MOST_RESIDENT_BYTES:
+        forms.append({**choices, "resident_b": True})
+    return iter(forms[1:])
+
+
 def _tile_shapes(
-    problem: Gemm, m: int, n: int, few: bool, mainloop: str
+    problem: Gemm, m: int, n: int, sms: int, few: bool, mainloop: str
 ) -> Iterator[tuple[bool, str, tuple[int, int], int, int]]:
     """(swap, schedule, tile M and N, tiles along M, tiles along N) for the tiles that are not mostly padding."""
     gated, ragged = problem.tree.gated, isinstance(problem, GroupedGemm) and problem.ragged != "k"
     whole_rows = guesses.looks_along_rows(problem)
     # Swapping suits few rows, and lets a convolution with few filters use the widest MMA.
-    swaps = m <= 512 or (isinstance(problem, ImplicitGemm) and n <= 128)
-    for swap in (False, True) if swaps and not whole_rows else (False,):
+    swaps = m <= 512 or (n <= 128 and (isinstance(problem, ImplicitGemm) or problem.is_misaligned("b")))
+    # It also cuts M in steps of 16, not 64, which may fill the last of a few waves.
+    few_waves = not (few or ragged) and m * n * problem.batch <= 4 * sms * 128 * 256
+    for swap in (False, True) if (swaps or few_waves) and not whole_rows else (False,):
         rows, columns = (n << gated, m + ragged * (m // 2 + 8)) if swap else (m, n << gated)
         widest = next(
             (
@@ -95,6 +113,8 @@ def _tile_shapes(
         tile_ns = [size for size in (FEW_TILE_NS if few else TILE_NS) if size <= max(widest, 256 * whole_rows)]
         if few and swap and FEW_ROWS < m <= 512:  # padding would cost much, so share the rows out evenly
             tile_ns = sorted({round_up(ceil_div(columns, parts), 16) for parts in (1, 2, 3, 4)} & set(TILE_NS))
+        if swap and not swaps:
+            tile_ns = [size for size in tile_ns if size > BAND and size % BAND]
         for schedule, tile_ms in SHAPES.items():
             for tile_m in tile_ms:
                 if tile_m > max(
@@ -139,7 +159,12 @@ def variations(problem: Gemm, device: Device, hardware: Hardware, config: Config
     refit = {"stages": None if footprint.shared_bytes > hardware.shared_bytes // 2 else config.stages}
     yield from guesses.variations(footprint, device, refit)
     if tiling.total * footprint.cluster_size <= 2 * device.usable_sms:
-        yield from ({"l2_prefetch": depth} for depth in L2_PREFETCHES)
+        yield from ({"l2_prefetch": depth, "late_dependents": False} for depth in L2_PREFETCHES)
+        for depth in L2_PREFETCHES[1:]:
+            late = {"l2_prefetch": depth, "late_dependents": True}
+            yield from (late, late | {"stages": None, "carveout": half_an_sm(hardware)})
+    yield {"sum_pass": not config.sum_pass}
+    yield {"resident_b": not config.resident_b, "stages": None, "raster": None, "swizzle": None}
     yield {"dependent_launch": not config.dependent_launch}
     yield {"stages": None, "carveout": half_an_sm(hardware)}
     other_k = 2 * tile_k if tile_k * problem.element_bytes == 128 else tile_k // 2
@@ -154,7 +179,7 @@ def variations(problem: Gemm, device: Device, hardware: Hardware, config: Config
     yield from ({"cluster": cluster} for cluster in ((1, 1), (2, 1), (1, 2), (2, 2)))
     if isinstance(problem, ImplicitGemm):
         for loader in LOADERS:
-            yield {"loader": loader, "fetch_ahead": None, "l2_prefetch": 0} | refit
+            yield {"loader": loader, "fetch_ahead": None, "l2_prefetch": 0, "late_dependents": False} | refit
     if config.warp_tile:
         rows, columns = config.warp_tile
         for other in ((2 * rows, columns // 2), (rows // 2, 2 * columns)):

@@ -134,8 +134,49 @@ def halo(rng, scale):
             return problem
 
 
-PINNED = {"halo": {"loader": "halo"}}  # on sm90
+def _allowing(pinned, draw):
+    space = space_for("sm90")
+    while True:
+        with suppress(InputError):
+            space.resolve(problem := draw(), space.reference_device, pinned)
+            return problem
+
+
+def skewed(rng, scale):
+    """Misaligned lines, under every kind of epilogue."""
+    epilogue = rng.choice(("", "", "bias_residual", "acc, sum(acc, m), max(acc, n)"))
+    problem = replace(odd(rng, scale), epilogue=epilogue, operand_dtypes=(), out_dtype="bf16", misaligned="")
+    return replace(problem, m=problem.m + 8, n=problem.n + 8, k=problem.k + 8, misaligned="a+b+out")
+
+
+def short_k(rng, scale):
+    """More tiles than SMs, so that a block meets the same b again, and then another."""
+
+    def draw():
+        problem = rng.choice((half, half, odd, eight_bit, presets, halo, halo, convolution))(rng, scale)
+        return (
+            replace(problem, m=3 * problem.m, k=problem.k % 192 + 16, misaligned="")
+            if type(problem) is Gemm
+            else problem
+        )
+
+    return _allowing(PINNED["short_k"], draw)
+
+
+def split(rng, scale):
+    return _allowing(PINNED["split"], lambda: rng.choice((long_k, odd, wide, convolution, halo))(rng, scale))
+
+
+PINNED = {  # on sm90
+    "halo": {"loader": "halo"},
+    "skewed": {"realign": True},
+    "short_k": {"resident_b": True},
+    "split": {"scheduler": "stream_k", "decomposition": "split_k", "sum_pass": True},
+}
 FAMILIES = {
     each.__name__: each
-    for each in (half, odd, long_k, eight_bit, block_scaled, wide, grouped, presets, trees, convolution, halo)
+    for each in (
+        *(half, odd, long_k, eight_bit, block_scaled, wide, grouped, presets, trees, convolution, halo),
+        *(skewed, short_k, split),
+    )
 }

@@ -9,12 +9,21 @@ from autotune.arithmetic import ceil_div
 from autotune.config import Config
 from autotune.device import Device, real_arch
 from autotune.errors import RefusedError
-from autotune.footprint import BAND, UNIT_BYTES, WARPGROUP, WARPS, Footprint, repacked_factors, strip_bytes
+from autotune.footprint import (
+    BAND,
+    LINE_CLASSES,
+    UNIT_BYTES,
+    WARPGROUP,
+    WARPS,
+    Footprint,
+    repacked_factors,
+    strip_bytes,
+)
 from autotune.problems import Problem
 from autotune.problems.halo import DIAGONAL_BLOCK
 from autotune.search_spaces import space_for, space_of
 from autotune.space import Choices
-from autotune.tiling import FAN_IN, Tiling, expected_tiling, split_of, typical_sizes
+from autotune.tiling import FAN_IN, Tiling, expected_tiling, split_of, typical_sizes, used_wave
 
 # An H100 sustains 800 TFLOP/s in bf16, under its power limit, and copies 3.0 TB/s: these shares of its nominal peaks.
 SUSTAINED_TENSOR_SHARE = 0.747
@@ -85,7 +94,7 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
     space, footprint = space_of(device), Footprint(problem, config)
     given, problem = problem.gemm, footprint.problem
     tiling, wave = expected_tiling(footprint), space.resident_clusters(footprint, device)
-    split = split_of(config, tiling, wave)
+    split, wave = split_of(config, tiling, wave), used_wave(config, tiling, wave)
     k_tiles = ceil_div(tiling.k_tiles, config.cluster_k)
     # What the busiest cluster does.
     split_rounds, whole_rounds = ceil_div(split.units, wave), ceil_div(tiling.total - split.tiles, wave)
@@ -111,8 +120,8 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
         uneven = split.units % split.tiles != 0
         clocks += uneven * (weights.uneven_units - 1) * mainloop * split.tiles / tiling.total
         parts = ceil_div(split.units, split.tiles) + uneven
-        clocks += uneven * partial
-        while parts > 1:
+        clocks += (uneven + 2 * config.sum_pass) * partial
+        while parts > 1 and not config.sum_pass:
             clocks += weights.unit_sum_clocks + partial * (1 + min(parts, FAN_IN))
             parts = ceil_div(parts, FAN_IN)
 
@@ -120,7 +129,7 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
         problem.bytes_moved / peak_bytes_per_us(device) * (weights.memory_share + rereads * weights.reread_share)
     )
     busy_us = _combined(weights.waves_overlap, clocks / (device.clock_mhz * weights.clock_share), memory_us)
-    repacked = repacked_factors(problem, config.transpose_pass)
+    repacked = repacked_factors(problem, config)
     passes = any(repacked) + bool(split.units or config.scheduler == "dynamic_persistent")
     copied = (
         (repacked[0] * problem.m + repacked[1] * problem.n) * problem.stored_k * problem.batch * problem.element_bytes
@@ -178,33 +187,38 @@ def _k_tile_clocks(
         reads = rows_read * line_bytes * (6 if config.mainloop == "simt" else 1)
     shared = (reads + (1 if footprint.gathers else weights.shared_write_share) * footprint.stage_bytes) / 128
     shared *= weights.halo if footprint.halo else 1
+    shared += config.realign * 2 * footprint.a_bytes / 128  # read, and written again
     ingest = footprint.stage_bytes / weights.ingest_bytes_per_clock
-    boxes = sum(
-        line_bytes // 128 if k_major else rows * element_bytes // strip_bytes(rows * element_bytes)
-        for rows, k_major in zip((tile_m, tile_n), footprint.k_major, strict=True)
-    )
-    lines = sum(
-        rows * line_bytes // (128 if k_major else strip_bytes(rows * element_bytes)) / sharers
-        for rows, k_major, sharers in zip((tile_m, tile_n), footprint.k_major, (cluster_n, cluster_m), strict=True)
-    )
-    m, n, _, _ = typical_sizes(footprint.problem)
-    rows, columns = (n, m) if config.swap else (m, n)
-    overhang = (max(footprint.out_tile_m - rows, 0) + max(footprint.out_tile_n - columns, 0)) * line_bytes // 128
-    copying = boxes * weights.box_clocks + lines * weights.line_clocks + overhang * weights.overhang_clocks
-    a_bytes, b_bytes = footprint.a_bytes / cluster_n, tile_n * line_bytes / cluster_m  # that this block loads
+    a_bytes = footprint.a_bytes / cluster_n  # that this block loads
+    b_bytes = 0 if config.resident_b else tile_n * line_bytes / cluster_m
     if footprint.gathers:
         copying = _gather_clocks(footprint) * (1 if footprint.multistage else weights.gather)
-    elif (side := footprint.patches_side) is not None:
-        patches, other = (b_bytes, a_bytes) if side else (a_bytes, b_bytes)
-        copying = (
-            boxes * weights.box_clocks + (patches * weights.im2col_line_clocks + other * weights.line_clocks) / 128
-        )
+    else:
+        copying = _tma_clocks(footprint, (a_bytes, b_bytes), weights)
+    m, n, _, _ = typical_sizes(footprint.problem)
     latency = weights.loaded_latency_clocks if min(m, n) <= 256 else weights.latency_clocks
     l2 = (a_bytes + b_bytes) * blocks_per_sm / weights.l2_bytes_per_clock
     in_flight = 1 if config.loader == "registers" else config.stages - 1
     on_the_sm = (sharing * clocks for clocks in (math, shared, ingest, copying))
     turning = weights.k_tile_clocks + footprint.multistage * BLOCK_BARRIER_CLOCKS
     return _combined(weights.overlap, *on_the_sm, l2, latency / in_flight) + turning
+
+
+def _tma_clocks(footprint: Footprint, loaded_bytes: tuple[float, float], weights: Weights) -> float:
+    config, size, clocks = footprint.config, footprint.problem.element_bytes, 0.0
+    line_bytes, (m, n, _, _) = config.tile[2] * size, typical_sizes(footprint.problem)
+    overhangs = footprint.out_tile_m - (n if config.swap else m), footprint.out_tile_n - (m if config.swap else n)
+    for side in range(1 if config.resident_b else 2):
+        row_bytes = line_bytes if footprint.k_major[side] else config.tile[side] * size
+        strip = 128 if footprint.k_major[side] else strip_bytes(row_bytes)
+        clocks += row_bytes // strip * weights.box_clocks
+        if footprint.patches_side is None:
+            clocks += loaded_bytes[side] / strip * weights.line_clocks
+            clocks += max(overhangs[side], 0) * line_bytes / 128 * weights.overhang_clocks
+        else:
+            each = weights.im2col_line_clocks if side == footprint.patches_side else weights.line_clocks
+            clocks += loaded_bytes[side] / 128 * each
+    return clocks + config.realign * LINE_CLASSES * weights.box_clocks
 
 
 def _gather_clocks(footprint: Footprint) -> float:

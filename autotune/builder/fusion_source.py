@@ -73,8 +73,8 @@ def reduced_axes(output: Output, swap: bool) -> tuple[bool, bool]:
 
 def _shortcut(footprint: Footprint, position: int) -> str:
     """The compiler drops the steps that it leaves unused."""
-    argument = footprint.tree.argument_of(parse("gelu(acc)"), position)
-    if argument is None or not footprint.problem.allows_approximation:
+    allowed = footprint.problem.allows_approximation
+    if not allowed or (argument := footprint.tree.argument_of(parse("gelu(acc)"), position)) is None:
         return ""
     return f"each([&](int i) {{ return op::approximate_gelu(step{argument}.at[i]); }})"
 

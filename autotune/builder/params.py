@@ -54,10 +54,12 @@ Image = struct(
     ("channels", c_uint32),
     ("affine_is_factor", c_int32),
 )
+Skew = struct("Skew", ("lead pitch longer_classes", c_int32))
 Schedule = struct(
     "Schedule",
     ("offsets counters partial_sums", Pointer),
-    ("tiles_m tiles_n k_tiles batches along_n swizzle split_tiles split_units l2_prefetch prefetches_a", c_int32),
+    ("tiles_m tiles_n k_tiles batches along_n swizzle split_tiles split_units", c_int32),
+    ("l2_prefetch prefetches_a late_dependents", c_int32),
 )
 FillParams = struct("FillParams", ("words", Pointer), ("count value", c_uint64))
 Repack = struct(
@@ -115,7 +117,8 @@ def params_shape(footprint: Footprint) -> ParamsShape:
     problem, tree = footprint.problem, footprint.tree
     tensors = len(tree.operands) + len(tree.outputs)
     folds = 2 * tensors if problem.out_layout == "strided" else 1
-    shape = ParamsShape(max(len(footprint.mapped_tensors), 1), tensors, folds, 1, footprint.redoes_nan_sums)
+    maps = max(len(footprint.mapped_tensors) + footprint.config.realign, 1)
+    shape = ParamsShape(maps, tensors, folds, 1, footprint.redoes_nan_sums)
     if problem.ragged_axis != "list":
         return shape
     # A list's tensor maps travel as arguments, which needs no copy to the device. Long blocks launch more slowly.
@@ -133,6 +136,7 @@ def product_type(shape: ParamsShape) -> Any:
         ("scales_a scales_b", Tensor),
         ("folds", Fold * shape.folds),
         ("geometry", Geometry),
+        ("skew", Skew),
         *[("real_terms", RealTerms)] * shape.real_terms,
         ("m n k a_is_batched b_is_batched", c_int32),
         alignment=TENSOR_MAP_ALIGNMENT,

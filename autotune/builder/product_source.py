@@ -3,7 +3,7 @@
 from autotune.builder import compiler, params
 from autotune.builder.fusion_source import fusion_source
 from autotune.config import Config
-from autotune.footprint import QUEUE_SLOT_BYTES, REGISTER_SHARES, UNIT_BYTES, Footprint
+from autotune.footprint import QUEUE_SLOT_BYTES, REALIGNER_REGISTERS, UNIT_BYTES, Footprint
 from autotune.problems import ImplicitGemm, Problem
 from autotune.problems.correlation import STRIP_BYTES
 from autotune.problems.halo import DIAGONAL_BLOCK
@@ -25,7 +25,7 @@ def build_product(problem: Problem, config: Config, arch: str) -> compiler.Binar
 
 
 def product_source(problem: Problem, config: Config, arch: str) -> str:
-    """Holds no size and no run-time axis, so problems and configs that differ only in those share a cubin."""
+    """Holds no run-time axis, and no size but a resident b's K, so many problems and configs share a cubin."""
     footprint = Footprint(problem, config)
     shape = params.params_shape(footprint)
     parts = [
@@ -44,6 +44,7 @@ def product_source(problem: Problem, config: Config, arch: str) -> str:
         params.Lines,
         params.Image,
         params.Geometry,
+        params.Skew,
         params.RealTerms,
         params.Schedule,
         params.product_type(shape),
@@ -58,6 +59,7 @@ def product_source(problem: Problem, config: Config, arch: str) -> str:
             f"using Feed = {'Block' if footprint.multistage else 'Queued' if footprint.queued else 'Direct'}Feed;",
             fusion_source(footprint),
             f'#include "{"multistage" if footprint.multistage else "product"}.cuh"',
+            '#include "passes/add_parts.cuh"' * config.sum_pass,
             params.layout_assertions(*structs),
         ]
     )
@@ -65,7 +67,7 @@ def product_source(problem: Problem, config: Config, arch: str) -> str:
 
 def _loader(footprint: Footprint) -> str:
     if footprint.patches_side is None:
-        return "tiled_gather" if footprint.gathers else "tiled_tma"
+        return "tiled_gather" if footprint.gathers else "skewed_tma" if footprint.config.realign else "tiled_tma"
     if footprint.halo:
         return "halo_tma"
     return "im2col_gather" if footprint.multistage else "im2col_mixed" if footprint.gathers else "im2col_tma"
@@ -112,8 +114,12 @@ def prelude(footprint: Footprint, arch: str) -> str:
         "PARTIAL_UNITS": footprint.has_partial_units,
         "PROMOTED": footprint.promoted,
         "PINGPONG": config.schedule == "pingpong",
-        "PRODUCER_REGISTERS": REGISTER_SHARES[config.loader][0],
-        "CONSUMER_REGISTERS": REGISTER_SHARES[config.loader][1] * footprint.borrows_registers,
+        "PRODUCER_REGISTERS": footprint.register_shares[0],
+        "CONSUMER_REGISTERS": footprint.register_shares[1] * footprint.borrows_registers,
+        "REALIGNS": config.realign,
+        "REALIGNER_REGISTERS": REALIGNER_REGISTERS,
+        "RESIDENT_K_TILES": footprint.resident_k_tiles,
+        "SUM_PASS": config.sum_pass,
         "STREAM_K": config.scheduler == "stream_k",
         "FAN_IN": FAN_IN,
         "SUM_LEVELS": SUM_LEVELS,
@@ -132,7 +138,8 @@ def prelude(footprint: Footprint, arch: str) -> str:
         "ALIGNED_OUT": not problem.is_misaligned("out"),
         "APPROXIMATE": problem.allows_approximation,
         "A_BYTES": footprint.a_bytes,
-        "PIPELINE_BYTES": layout["EPILOGUE"],
+        "A_LOADED_BYTES": footprint.a_loaded_bytes,
+        "PIPELINE_BYTES": layout["RESIDENT"],
         "EPILOGUE_BYTES": footprint.epilogue_offsets[1],
         "OPERAND_BARRIER_COUNT": footprint.operand_barriers,
     }
@@ -153,7 +160,7 @@ def prelude(footprint: Footprint, arch: str) -> str:
             "DIAGONAL": halo.diagonal,
         }
     types = {"Factor": problem.dtype, "Sum": problem.sum_dtype, "Compute": problem.compute_dtype}
-    return declarations(arch, types, constants)
+    return declarations(arch, types | ({"Result": problem.out_dtype} if config.sum_pass else {}), constants)
 
 
 def declarations(arch: str, types: dict[str, str], constants: dict[str, int]) -> str:

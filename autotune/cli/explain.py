@@ -87,11 +87,7 @@ def _facts(problem: "Problem", config: "Config", device: "Device") -> dict[str, 
         "cluster_tiles": tiling.total,
         "resident_clusters": wave,
         "stream_k": split._asdict() if split.units else {},
-        "repacked": [
-            name
-            for name, wanted in zip("ab", repacked_factors(problem.gemm, config.transpose_pass), strict=True)
-            if wanted
-        ],
+        "repacked": [name for name, wanted in zip("ab", repacked_factors(problem.gemm, config), strict=True) if wanted],
         "epilogue": tree.text,
         "operands": [
             {"name": name, "dtype": dtype, "index": ", ".join(index)}

@@ -8,7 +8,7 @@ from autotune.dtypes import FP4_PAIR
 from autotune.errors import InputError
 from autotune.fusion import parse
 from autotune.fusion.tree import Tree
-from autotune.problems import Gemm, GroupedGemm
+from autotune.problems import TMA_ALIGNMENT, Gemm, GroupedGemm
 from autotune.runtime.describe_epilogue import (
     Extents,
     Strided,
@@ -213,6 +213,10 @@ class _Call:
             matrices.append(matrix._replace(offset=offset * matrix.element_bytes) if offset else matrix)
         (a, b), scales, tensors = matrices[:2], matrices[2 : 2 + self.scale_count], matrices[2 + self.scale_count :]
         n = self.extents.n
+        a, b = (
+            each._replace(pointer_skew=self.arguments.array(each.slot, "a factor").pointer % TMA_ALIGNMENT)
+            for each in (a, b)
+        )
         a, b = with_unit_axes_packed(a, m, self.k), with_unit_axes_packed(b, n << self.tree.gated, self.k)
         return with_unit_axes_settled(Product(m, n, self.k, batch, a, b, tuple(tensors), tuple(scales)), self.tree)
 

@@ -52,6 +52,7 @@ class Matrix(NamedTuple):
     stride_batch: int = 0
     offset: int = 0  # bytes
     folds: tuple[Axes, Axes] | None = None  # of a permuted output: the axes that make up m, and those of n
+    pointer_skew: int | None = None  # its argument's bytes past a 16-byte boundary, where that is known
 
     @property
     def element_bytes(self) -> int:

@@ -87,7 +87,7 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         self.cuda, self.device = api(), describe_device(ordinal)
         self.context = checked(self.cuda.cuDevicePrimaryCtxRetain(checked(self.cuda.cuDeviceGet(ordinal))))
-        self._functions: dict[str, Any] = {}
+        self._functions: dict[tuple[str, str], Any] = {}
         self._loading = threading.Lock()
 
     @contextmanager
@@ -105,13 +105,13 @@ class Gpu:
     def function(self, binary: Binary, name: str, shared_bytes: int) -> Any:
         cuda = self.cuda
         with self._loading, self.current():
-            if binary.key not in self._functions:
+            if (binary.key, name) not in self._functions:
                 module = checked(cuda.cuModuleLoadData(binary.cubin))
                 function = checked(cuda.cuModuleGetFunction(module, name.encode()))
                 limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 checked(cuda.cuFuncSetAttribute(function, limit, shared_bytes))
-                self._functions[binary.key] = function
-            return self._functions[binary.key]
+                self._functions[binary.key, name] = function
+            return self._functions[binary.key, name]
 
     def resident_clusters(self, function: Any, threads: int, shared_bytes: int, cluster: int) -> int:
         with self.current():

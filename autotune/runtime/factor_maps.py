@@ -1,13 +1,14 @@
 """Describes a kernel's factors to its loader, and its outputs to TMA."""
 
 import ctypes
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 from autotune.arithmetic import ceil_div
 from autotune.builder import params
 from autotune.errors import InputError
-from autotune.footprint import UNIT_BYTES, Footprint, repacked_factors, strip_bytes
+from autotune.footprint import LINE_CLASSES, UNIT_BYTES, Footprint, repacked_factors, strip_bytes
 from autotune.problems import SCALE_BLOCK
 from autotune.problems.correlation import STRIP_BYTES
 from autotune.problems.halo import Halo
@@ -19,12 +20,19 @@ from autotune.runtime.passes import Passes
 
 def set_map(launch: Launch, tensor_map: Any, lines: Lines, inner: int, outer: int, element_type: str = "") -> None:
     """For boxes that fill `outer` lines of `inner` elements, strip by strip."""
+    size = lines.matrix.element_bytes
+    strip = strip_bytes(inner * size)
+    _encode_map(launch, tensor_map, lines, (strip // size, outer, 1), strip, element_type)
+
+
+def _encode_map(
+    launch: Launch, tensor_map: Any, lines: Lines, box: Sequence[int], swizzle: int, element_type: str = ""
+) -> None:
     matrix, size = lines.matrix, lines.matrix.element_bytes
     extents = lines.inner, lines.outer, max(lines.batches, 1) if matrix.stride_batch else 1
     strides = matrix.stride_m * size, (matrix.stride_batch or matrix.stride_m) * size
-    strip, element_type = strip_bytes(inner * size), element_type or f"UINT{8 * size}"
-    box = strip // size, outer, 1
-    handle = driver.encode_tiled_map(ctypes.addressof(tensor_map), element_type, extents, strides, box, strip)
+    element_type = element_type or f"UINT{8 * size}"
+    handle = driver.encode_tiled_map(ctypes.addressof(tensor_map), element_type, extents, strides, box, swizzle)
     launch.maps.append((handle, matrix.slot, matrix.offset))
 
 
@@ -42,7 +50,9 @@ def set_factors(launch: Launch, block: Any, product: Product, footprint: Footpri
         boxes.append((depth, segment // sharers) if k_major else (segment, depth // sharers))
 
     def set_lines(side: int, lines: Lines) -> None:
-        if footprint.multistage:
+        if config.realign and side == 0:
+            _set_skewed_lines(launch, block, lines, footprint)
+        elif footprint.multistage:
             _set_gathered_lines(launch, params.Lines.from_buffer(tensor_maps[side]), lines)
         else:
             set_map(launch, tensor_maps[side], lines, *boxes[side], element_type)
@@ -87,13 +97,38 @@ def _readable_factors(product: Product, footprint: Footprint, passes: Passes) ->
     for matrix, count, k_major in zip((product.a, product.b), rows, footprint.k_major, strict=True):
         lines = (matrix, count, product.k) if k_major else (matrix.transposed, product.k, count)
         factors.append(Lines(*lines, product.batch))
-    repacked = repacked_factors(footprint.problem, footprint.config.transpose_pass)[
-        :: -1 if footprint.config.swap else 1
-    ]
+    config = footprint.config
+    repacked = list(repacked_factors(footprint.problem, config)[:: -1 if config.swap else 1])
+    repacked[0] |= config.realign and not _only_skewed(factors[0])
     sides = [side for side in (0, 1) if repacked[side]]
     for side, copy in zip(sides, passes.repacked([factors[side] for side in sides]), strict=True):
         factors[side] = factors[side]._replace(matrix=copy)
     return factors
+
+
+def _only_skewed(lines: Lines) -> bool:
+    """A misaligned factor may also have gaps in its lines, or batches that are skewed in different ways."""
+    matrix, batch_bytes = lines.matrix, lines.matrix.stride_batch * lines.matrix.element_bytes
+    in_reach = lines.inner <= matrix.stride_m < 2**30 // LINE_CLASSES and 0 <= batch_bytes < 2**40
+    return matrix.pointer_skew is not None and matrix.stride_n == 1 and in_reach and batch_bytes % UNIT_BYTES == 0
+
+
+def _set_skewed_lines(launch: Launch, block: Any, lines: Lines, footprint: Footprint) -> None:
+    """See kernels/loaders/skewed_tma.cuh. Neither map reaches past the factor's last line."""
+    matrix, size = lines.matrix, lines.matrix.element_bytes
+    lead_bytes = ((matrix.pointer_skew or 0) + matrix.offset) % UNIT_BYTES
+    lead, pitch, (rows, longer) = lead_bytes // size, matrix.stride_m, divmod(lines.outer, LINE_CLASSES)
+    block.skew = params.Skew(lead, pitch, longer)
+    tile_m, _, tile_k = footprint.config.tile
+    inner, outer = (tile_k, tile_m) if footprint.k_major[0] else (tile_m, tile_k)
+    box = inner + UNIT_BYTES // size, outer // LINE_CLASSES, 1
+    aligned = matrix._replace(offset=matrix.offset - lead_bytes, stride_m=LINE_CLASSES * pitch)
+    all_classes = LINE_CLASSES, rows
+    for tensor_map, (classes, count) in zip(
+        (block.map_a, block.tensor_maps[-1]), (all_classes, (longer, rows + 1) if longer else all_classes), strict=True
+    ):
+        joined = Lines(aligned, count, lead + (classes - 1) * pitch + lines.inner, lines.batches)
+        _encode_map(launch, tensor_map, joined, box, swizzle=0)
 
 
 def loader_activation(image: Image, footprint: Footprint) -> Unactivated | None:

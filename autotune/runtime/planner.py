@@ -9,7 +9,7 @@ from autotune.builder import compiler, params
 from autotune.builder.fusion_source import reduced_axes
 from autotune.builder.product_source import build_product
 from autotune.config import Config
-from autotune.footprint import BAND, Footprint, repacked_factors
+from autotune.footprint import BAND, UNIT_BYTES, WARPGROUP, Footprint, repacked_factors
 from autotune.fusion.tree import Output
 from autotune.runtime import driver
 from autotune.runtime.description import (
@@ -25,10 +25,11 @@ from autotune.runtime.description import (
 from autotune.runtime.factor_maps import loader_activation, set_factors, set_map
 from autotune.runtime.launch import Launch, Plan
 from autotune.runtime.passes import Passes
-from autotune.tiling import SUM_LEVELS, Split, split_of, tile_counts
+from autotune.tiling import SUM_LEVELS, Split, split_of, tile_counts, used_wave
 
 WARP_ROWS = 16
 MAX_GRID = 2**31 - 1
+PARTS_PER_ADDER, MAX_ADDERS = 8, 8  # a thread has this many loads in flight; a block this many warpgroups
 
 
 def plan_for(
@@ -65,7 +66,7 @@ class _Planner:
         self.shape = params.params_shape(footprint)
         self.plan = Plan(gpu, Workspace(description.workspace_bytes))
         self.passes = Passes(self.plan, config.dependent_launch)
-        self.function = gpu.function(binary, "product", footprint.shared_bytes)
+        self.binary, self.function = binary, gpu.function(binary, "product", footprint.shared_bytes)
         self.wave = gpu.resident_clusters(
             self.function, footprint.threads, footprint.shared_bytes, footprint.cluster_size
         )
@@ -101,8 +102,23 @@ class _Planner:
                 clusters * size, footprint.threads, footprint.shared_bytes, size, self.config.dependent_launch
             )
             self.plan.launches.append(launch)
+            if self.config.sum_pass and launch.params.schedule.split_units:
+                self._add_parts(launch)
         for reduction in reductions:
             self.passes.run(reduction)
+
+    def _add_parts(self, product: Launch) -> None:
+        """The second kernel of the product's cubin, on the same arguments."""
+        launch, schedule, footprint = Launch(type(product.params)), product.params.schedule, self.footprint
+        launch.block[:], launch.pointers = product.block, product.pointers
+        adders = min(ceil_div(schedule.split_units, schedule.split_tiles * PARTS_PER_ADDER), MAX_ADDERS)
+        piece_bytes = WARPGROUP * UNIT_BYTES
+        blocks = schedule.split_tiles * footprint.multicast * footprint.partial_sum_bytes // piece_bytes
+        launch.function = self.plan.gpu.function(self.binary, "add_parts", MAX_ADDERS * piece_bytes)
+        launch.config = driver.launch_config(
+            blocks, adders * WARPGROUP, adders * piece_bytes, 1, self.config.dependent_launch
+        )
+        self.plan.launches.append(launch)
 
     def _as_summed(self, product: Product) -> Product:
         """With MXFP8's or NVFP4's scales applied by a pass, or else aligned for the kernel that applies them."""
@@ -161,13 +177,11 @@ class _Planner:
         tiling = tile_counts(footprint, first.m, first.n, first.k, first.batch)
         schedule.tiles_m, schedule.tiles_n, schedule.k_tiles = tiling[:3]
         schedule.batches = len(products) if self.problem.ragged_axis == "list" else first.batch
-        schedule.along_n, schedule.swizzle, schedule.l2_prefetch = (
-            config.raster == "along_n",
-            config.swizzle,
-            config.l2_prefetch,
-        )
+        schedule.along_n, schedule.swizzle = config.raster == "along_n", config.swizzle
+        schedule.l2_prefetch, schedule.late_dependents = config.l2_prefetch, config.late_dependents
+        assert footprint.resident_k_tiles in (0, tiling.k_tiles)
         # The larger factor, unless a pass is still writing it.
-        repacked = repacked_factors(self.problem, config.transpose_pass)
+        repacked = repacked_factors(self.problem, config)
         schedule.prefetches_a = (not repacked[0] and (repacked[1] or first.m > first.n)) != config.swap
         units = sum(tile_counts(footprint, each.m, each.n, each.k, each.batch).total for each in products)
         if self.offsets:
@@ -180,9 +194,10 @@ class _Planner:
         if split.units:
             schedule.split_tiles, schedule.split_units = split
             slots = (split.units + split.tiles) * footprint.multicast
-            launch.point(schedule, "counters", self.passes.filled(slots * footprint.team * SUM_LEVELS, "int32"))
+            if not config.sum_pass:
+                launch.point(schedule, "counters", self.passes.filled(slots * footprint.team * SUM_LEVELS, "int32"))
             launch.point(schedule, "partial_sums", self.plan.workspace.reserve(slots * footprint.partial_sum_bytes))
-        return min(units - split.tiles + split.units, self.wave)
+        return min(units - split.tiles + split.units, used_wave(config, tiling, self.wave))
 
 
 def _swapped(product: Product) -> Product:

@@ -56,21 +56,27 @@ INLINE void sum_over_cluster(Sums& sums, Consumer consumer) {
   }
 }
 
-// Through global memory. Nobody waits: each unit leaves its sums in its own slot, and the last to arrive adds them.
+// From one part to the next the unit or the tile goes up, so their sum names a slot.
+INLINE u32 part_slot(const Work& work, u32 part, u32 rank, Consumer consumer) {
+  return ((work.first_unit + part + work.split_tile) * MULTICAST + rank) * TEAM + consumer.in_team();
+}
+
+// Through global memory. Nobody waits: each unit leaves its sums in its own slot, and the last to arrive adds them,
+// unless passes/add_parts.cuh does.
 // One warpgroup reads slowly, so many units are added as a fixed tree, FAN_IN neighbours at a time.
 // Returns whether this warpgroup now holds the whole sum.
 INLINE bool sum_over_units(Sums& sums, Consumer consumer, const Schedule& schedule, const Work& work) {
-  // From one part to the next the unit or the tile goes up, so their sum names a slot.
-  const auto slot_of = [&](u32 part) { return ((work.first_unit + part + work.split_tile) * MULTICAST + multicast_rank()) * TEAM + consumer.in_team(); };
+  const auto slot_of = [&](u32 part) { return part_slot(work, part, multicast_rank(), consumer); };
   // Otherwise each piece gets an address of its own, for which a kernel that gathers has no registers.
   const auto thread = [] { return GATHERS ? whole(warpgroup_thread()) : warpgroup_thread(); };
   const auto sums_of = [&](u32 part) { return static_cast<Piece*>(schedule.partial_sums) + u64(slot_of(part)) * PIECES * 128 + thread(); };
-  const u32 parts = work.last_unit - work.first_unit + 1;
+  const u32 parts = work.parts();
   u32 part = work.unit - work.first_unit;
   ROLLED for (u32 level = 0, step = 1; step < parts; ++level, step *= FAN_IN) {
     const u32 first = part - part % (step * FAN_IN), end = lesser(first + step * FAN_IN, parts);
-    if (first + step >= end) continue;
+    if (!SUM_PASS && first + step >= end) continue;
     UNROLL for (int piece = 0; piece < PIECES; ++piece) sums_of(part)[128 * piece] = piece_of(sums, piece);
+    if constexpr (SUM_PASS) return false;
     consumer.sync();
     bool last = false;
     if (warpgroup_thread() == 0) {

@@ -2,8 +2,7 @@
 // TMA lays the padded rows of the image end to end. One run of them holds what a stretch of output pixels reads at all
 // TAPS of that axis, and mainloops/wgmma_halo.cuh picks each tap's lines out of it.
 #pragma once
-#include "loaders/patches.cuh"
-#include "loaders/tiled_factor.cuh"
+#include "loaders/other_factor.cuh"
 
 static_assert(PATCHES_ARE_A && CLUSTER_N == 1 && sizeof(Factor) == 2);
 
@@ -24,19 +23,18 @@ struct Run {
 };
 
 struct Loader {
-  static constexpr int RUNS = PIXELS_ARE_ROWS ? 1 : TILE_M / STRIP / TAPS;
+  static constexpr int RUNS = PIXELS_ARE_ROWS ? 1 : TILE_M / STRIP / TAPS, DEPTH = PIXELS_ARE_ROWS ? STRIP : TILE_K;
 
   struct Step { int k; Location where; };
 
   const Geometry& geometry;
   const TensorMap& image;
-  TiledFactor<Other, PIXELS_ARE_ROWS ? STRIP : TILE_K> other;
-  int first_channel, first_row;
+  OtherFactor<DEPTH> other;
+  int first_channel;
   Location runs[RUNS];
 
   INLINE Loader(const Product& product, const Work& work)
-      : geometry(product.geometry), image(product.map_a), other{product.map_b, work.n, product.n, work.batch},
-        first_channel(work.batch * geometry.group_channels), first_row(work.batch * geometry.group_rows) {
+      : geometry(product.geometry), image(product.map_a), other(product, work), first_channel(work.batch * geometry.group_channels) {
     UNROLL for (int run = 0; run < RUNS; ++run) runs[run] = PIXELS_ARE_ROWS ? run_at(work.m) : tap_at(geometry, work.m + run * TAPS * STRIP);
   }
 
@@ -49,31 +47,27 @@ struct Loader {
   // A K tile is one strip of channels at TAPS taps. On the diagonal, only the strip of the tile's own filters counts.
   INLINE Location first_tap_at(int k) const {
     u32 row_of_taps = k / TILE_K;
-    const u32 strip = DIAGONAL ? other.start / STRIP : geometry.strips.take_from(row_of_taps);
+    const u32 strip = DIAGONAL ? other.tiled.start / STRIP : geometry.strips.take_from(row_of_taps);
     return tap_at(geometry, (row_of_taps * TAPS * geometry.strips.value + strip) * STRIP);
   }
 
   INLINE Step step_at(int k, u32) const { return {k, PIXELS_ARE_ROWS ? first_tap_at(k) : run_at(k)}; }
 
-  // Calls use(factor, its K, offset in the stage's tile).
-  template <class Use> INLINE void with_other(const Step& step, Use use) const {
-    if constexpr (!PIXELS_ARE_ROWS) return use(other, step.k, 0);
-    UNROLL for (int tap = 0; tap < TAPS; ++tap) {
-      const int in_filter = step.where.in_filter + tap * geometry.tap_steps[0];
-      const decltype(other) filter = {other.map, other.start + Other::K_MAJOR * first_row, other.outputs, in_filter};
-      use(filter, step.where.first + !Other::K_MAJOR * first_row, Other::origin(0, tap * STRIP));
-    }
+  // Calls visit(tap, its depth in the tile's K) for each load of the other factor.
+  template <class Visit> INLINE void for_each_tap(const Step& step, Visit visit) const {
+    Location tap = step.where;
+    UNROLL for (int depth = 0; depth < TILE_K; depth += DEPTH, tap.in_filter += geometry.tap_steps[0]) visit(tap, depth);
   }
 
-  INLINE void load(const Step& step, const Pipeline& stage) const {
+  INLINE void load(const Step& step, const Pipeline& stage, bool with_b) const {
     UNROLL for (int run = 0; run < RUNS; ++run) {
       const Location &pixels = PIXELS_ARE_ROWS ? runs[run] : step.where, &tap = PIXELS_ARE_ROWS ? step.where : runs[run];
       tma_load_im2col<CONV_RANK, false>(image, im2col_coordinates(pixels, tap, first_channel), stage.a() + run * RUN_BYTES, stage.full_barrier(), 0);
     }
-    with_other(step, [&](const auto& factor, int at, u32 offset) { factor.load(at, stage.b() + offset, stage.full_barrier()); });
+    if (with_b) for_each_tap(step, [&](const Location& tap, int depth) { other.load(step.k, tap, stage, depth); });
   }
 
   INLINE void prefetch(int k, bool) const {
-    with_other(step_at(k, 0), [](const auto& factor, int at, u32) { factor.prefetch(at); });
+    for_each_tap(step_at(k, 0), [&](const Location& tap, int) { other.prefetch(k, tap); });
   }
 };

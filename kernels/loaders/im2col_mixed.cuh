@@ -6,7 +6,7 @@
 struct Loader {
   static constexpr int COPIES = Gather<PatchSource>::COPIES, BATCH = 4;  // more addresses at once would spill
   Gather<PatchSource> patches;
-  OtherFactor other;
+  OtherFactor<> other;
 
   INLINE Loader(const Product& product, const Work& work) : patches(product, work), other(product, work) {}
 

@@ -11,7 +11,7 @@ struct Loader {
 
   const Geometry& geometry;
   const TensorMap& image;
-  OtherFactor other;
+  OtherFactor<> other;
   int first_channel;
   Location boxes[BOXES];
   Location ahead;  // of one of the next 32 K tiles
@@ -40,7 +40,7 @@ struct Loader {
     return {k, of_lane(ahead, count % 32)};
   }
 
-  INLINE void load(const Step& step, const Pipeline& stage) const {
+  INLINE void load(const Step& step, const Pipeline& stage, bool with_b) const {
     const u32 tile = PATCHES_ARE_A ? stage.a() : stage.b(), barrier = stage.full_barrier();
     UNROLL for (int box = 0; box < BOXES; ++box) {
       const Location &pixels = PIXELS_ARE_ROWS ? boxes[box] : step.where, &tap = PIXELS_ARE_ROWS ? step.where : boxes[box];
@@ -48,11 +48,9 @@ struct Loader {
       const u32 offset = Patches::origin(box * BOX_ROWS + PIXELS_ARE_ROWS * first_line(), !PIXELS_ARE_ROWS * first_line());
       tma_load_im2col<CONV_RANK, (Shared::COUNT > 1)>(image, at, tile + offset, barrier, Shared::ranks());
     }
-    other.load(step.k, step.where, stage);
+    if (with_b) other.load(step.k, step.where, stage);
   }
 
   // Always of the factor that is not patches.
-  INLINE void prefetch(int k, bool) const {
-    other.with_factor(k, tap_at(geometry, k), [](const auto& factor, int at) { factor.prefetch(at); });
-  }
+  INLINE void prefetch(int k, bool) const { other.prefetch(k, tap_at(geometry, k)); }
 };

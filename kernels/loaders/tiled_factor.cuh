@@ -11,6 +11,11 @@ template <bool IS_A> struct Sharers {
   static constexpr u32 pattern(int count) { return count ? pattern(count - 1) << STEP | 1 : 0; }
   static INLINE u32 slice() { return IS_A ? rank_n() : rank_m() / PAIR; }
   static INLINE u16 ranks() { return pattern(COUNT) << (cluster_rank() - slice() * STEP); }
+
+  static INLINE void load(const TensorMap& map, Coordinates at, u32 to, u32 barrier) {
+    if constexpr (COUNT == 1) tma_load(map, at, to, barrier);
+    else tma_load_multicast(map, at, to, barrier, ranks());
+  }
 };
 
 // A load fills DEPTH of the tile's K.
@@ -19,6 +24,10 @@ template <class Tile, int DEPTH = TILE_K> struct TiledFactor {
   static constexpr int SHARERS = Shared::COUNT;
   const TensorMap& map;
   int start, outputs, batch;
+
+  static INLINE TiledFactor of(const Product& product, const Work& work, int batch) {
+    return {Tile::IS_A ? product.map_a : product.map_b, Tile::IS_A ? work.m : work.n, Tile::IS_A ? product.m : product.n, batch};
+  }
 
   // Calls visit(coordinates, offset in the tile) for each of this block's boxes.
   template <class Visit> INLINE void for_each_box(int k, Visit visit) const {
@@ -36,10 +45,7 @@ template <class Tile, int DEPTH = TILE_K> struct TiledFactor {
   }
 
   INLINE void load(int k, u32 tile, u32 barrier) const {
-    for_each_box(k, [&](Coordinates at, u32 offset) {
-      if constexpr (SHARERS == 1) tma_load(map, at, tile + offset, barrier);
-      else tma_load_multicast(map, at, tile + offset, barrier, Shared::ranks());
-    });
+    for_each_box(k, [&](Coordinates at, u32 offset) { Shared::load(map, at, tile + offset, barrier); });
   }
 
   INLINE void prefetch(int k) const {

@@ -3,6 +3,13 @@
 #pragma once
 #include "schedulers/work.cuh"
 
+INLINE void name_sharers(Work& work, u32 tile, const Schedule& schedule) {
+  const u32 units = schedule.split_units, k_tiles = schedule.k_tiles, line = schedule.split_tiles * k_tiles;
+  work.split_tile = tile;
+  work.first_unit = (u64(tile * k_tiles + 1) * units - 1) / line;
+  work.last_unit = (u64(tile * k_tiles + k_tiles) * units - 1) / line;
+}
+
 struct Scheduler {
   u32 unit, clusters;
   u32 done = 0;  // K tiles of this unit already handed out
@@ -21,9 +28,8 @@ struct Scheduler {
       const u32 tile_begin = tile * k_tiles, tile_end = tile_begin + k_tiles, end = u64(line) * (current + 1) / units;
       work.k_begin = begin - tile_begin;
       work.k_end = lesser(end, tile_end) - tile_begin;
-      work.split_tile = tile, work.unit = current;
-      work.first_unit = (u64(tile_begin + 1) * units - 1) / line;
-      work.last_unit = (u64(tile_end) * units - 1) / line;
+      work.unit = current;
+      name_sharers(work, tile, schedule);
       done = end > tile_end ? done + tile_end - begin : 0;
     }
     if (!done) unit += clusters;

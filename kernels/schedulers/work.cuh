@@ -17,6 +17,7 @@ struct Work {
 
   explicit operator bool() const { return k_end > k_begin; }
   int product() const { return PRODUCTS > 1 ? batch : 0; }
+  u32 parts() const { return last_unit - first_unit + 1; }
 };
 
 // Walks bands that are `swizzle` tiles wide, so that tiles which run together share both factors in L2.
