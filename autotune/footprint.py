@@ -23,8 +23,7 @@ WARPS = 4  # of a warpgroup
 REGISTERS_AT_LAUNCH = 168  # with two consumers, one of an SM's four register files holds three warps
 # By loader: what its warpgroup keeps, and what two consumers then have.
 REGISTER_SHARES = {"tma": (40, 232), "halo": (40, 232), "cp_async": (56, 224), "registers": (136, 184)}
-REALIGNER_REGISTERS = 72  # of a fourth warpgroup
-REALIGNING_SHARES = (40, 200)
+REALIGNING_SHARES = (104, 200)
 LINE_CLASSES = 8  # 16-bit lines that are this many apart start equally far past a 16-byte boundary
 
 
@@ -186,8 +185,7 @@ class Footprint:
 
     @property
     def borrows_registers(self) -> bool:
-        short = self.config.realign or self.registers > REGISTERS_AT_LAUNCH - 40
-        return self.consumers == 2 and not self.multistage and short
+        return self.consumers == 2 and not self.multistage and self.registers > REGISTERS_AT_LAUNCH - 40
 
     @property
     def register_shares(self) -> tuple[int, int]:
@@ -203,11 +201,8 @@ class Footprint:
     @property
     def threads(self) -> int:
         """setmaxnreg acts on whole warpgroups; without it TMA, the scheduler and tcgen05 need a warp each."""
-        if self.config.realign:
-            return WARPGROUP * (self.consumers + 2)
-        loading = (
-            WARPGROUP if self.borrows_registers or self.gathers else 32 * (1 + self.queued + bool(self.tensor_columns))
-        )
+        whole = self.borrows_registers or self.gathers or self.config.realign
+        loading = WARPGROUP if whole else 32 * (1 + self.queued + bool(self.tensor_columns))
         return WARPGROUP * self.consumers + (0 if self.multistage else loading)
 
     @property

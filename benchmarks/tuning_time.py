@@ -1,6 +1,6 @@
 """Wall time with cold caches, beside torch.compile's max-autotune: python -m benchmarks.tuning_time WORKLOAD NEW_DIR
 
-Each side's time includes its imports. The workload's products are bf16, with no epilogue.
+Each side's time includes its imports. The workload's products are plain, or have the epilogue bias_gelu_tanh.
 """
 
 import os
@@ -24,13 +24,21 @@ def arguments(problem):
         values = torch.randn(rows * columns, device="cuda", dtype=torch.bfloat16) / problem.k**0.25
         return values.view(rows, columns) if layout == "row" else values.view(columns, rows).T
 
-    return random(problem.m, problem.k, problem.a_layout), random(problem.k, problem.n, problem.b_layout)
+    factors = random(problem.m, problem.k, problem.a_layout), random(problem.k, problem.n, problem.b_layout)
+    return (*factors, random(1, problem.n, "row")[0]) if problem.epilogue else factors
+
+
+def theirs(a, b, bias=None):
+    return a @ b if bias is None else torch.nn.functional.gelu(torch.addmm(bias, a, b), approximate="tanh")
+
+
+def ours(a, b, bias=None):
+    return autotune.matmul(a, b) if bias is None else autotune.matmul(a, b, epilogue="bias_gelu_tanh", bias=bias)
 
 
 def kernel_speedup(problem, compiled):
     from autotune.tuning.timing import Graph, interleaved
 
-    ours = autotune.matmul
     sets = [arguments(problem) for _ in range(2 + ROTATED_BYTES // problem.bytes_moved)]
     torch.testing.assert_close(ours(*sets[0]), compiled(*sets[0]), atol=0.05, rtol=0.02)
     torch.cuda.synchronize()
@@ -53,7 +61,7 @@ if __name__ == "__main__":
         import torch
 
         torch._dynamo.config.recompile_limit = 2 * len(problems)
-        compiled = torch.compile(lambda a, b: a @ b, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
+        compiled = torch.compile(theirs, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
         for problem in problems:
             compiled(*arguments(problem))
             their_s = time.monotonic() - started

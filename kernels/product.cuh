@@ -1,7 +1,7 @@
 // The kernel in which warps specialise, from sm90. The builder has included one Scheduler, Loader, Mainloop and Fusion above this file.
 // Threads: CONSUMERS warpgroups, then the loader's warp (or warpgroup, if it gathers), then the scheduler's if its
-// answers are queued, then the one that issues the MMAs if they sum in tensor memory. Or else, after a whole
-// warpgroup for the loader, one that realigns factor a.
+// answers are queued, then the one that issues the MMAs if they sum in tensor memory. Or else the last two
+// warps of the loader's warpgroup realign factor a.
 #pragma once
 #include "epilogues/epilogue.cuh"
 #include "loaders/block_scales.cuh"
@@ -126,10 +126,7 @@ template <class Mainloop, class Realigner> INLINE void run_block(const Params& p
   if constexpr (MULTICAST > 1) cluster_sync();
   if constexpr (TENSOR_MEMORY) Mainloop::allocate(warp == ISSUER);
 
-  if (REALIGNS && warp >= 4 * CONSUMERS + 4) {
-    if constexpr (CONSUMER_REGISTERS > 0) shrink_registers<REALIGNER_REGISTERS>();
-    if constexpr (REALIGNS) realign<Realigner>(params);
-  } else if (warp >= 4 * CONSUMERS) {
+  if (warp >= 4 * CONSUMERS) {
     if constexpr (CONSUMER_REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
     if (GATHERS || warp == 4 * CONSUMERS) {
       produce<Loader>(params);
@@ -138,6 +135,8 @@ template <class Mainloop, class Realigner> INLINE void run_block(const Params& p
       Feed::publish(params);
     } else if constexpr (TENSOR_MEMORY) {
       if (warp == ISSUER) issue<Mainloop>(params);
+    } else if constexpr (REALIGNS) {
+      if (warp >= 4 * CONSUMERS + 4 - REALIGNERS / 32) realign<Realigner>(params);
     }
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) grow_registers<CONSUMER_REGISTERS>();

@@ -31,6 +31,8 @@ template <int SLOTS, u32 BARRIERS> struct Ring {
   }
 };
 
+constexpr int REALIGNERS = 64;  // threads; see loaders/skewed_tma.cuh
+
 // The ring of factor tiles, from the loader to the mainloop.
 struct Pipeline : Ring<STAGES, PIPELINE_BARRIERS> {
   static constexpr u32 B_BYTES = TILE_N / PAIR * TILE_K * sizeof(Factor), STAGE_BYTES = A_BYTES + (RESIDENT_K_TILES ? 0 : B_BYTES);
@@ -42,7 +44,7 @@ struct Pipeline : Ring<STAGES, PIPELINE_BARRIERS> {
   static INLINE void init() {
     constexpr u32 CONSUMER_WARPS = TENSOR_MEMORY && !BLOCK_SCALED ? 0 : 4 * TEAM * MULTICAST;
     Ring::init(1 + 32 * (BLOCK_SCALED || MICRO_SCALED) + 128 * GATHERS + (PAIR > 1 && !pair_rank()), CONSUMER_WARPS + TENSOR_MEMORY * MULTICAST / PAIR);
-    if (REALIGNS && lane() < STAGES) mbarrier_init(REALIGNED_BARRIERS + 8 * lane(), 128);
+    if (REALIGNS && lane() < STAGES) mbarrier_init(REALIGNED_BARRIERS + 8 * lane(), REALIGNERS);
   }
 
   INLINE void advance() {

@@ -12,7 +12,7 @@ from autotune.problems import Gemm, ImplicitGemm
 from autotune.space import Choices
 
 from . import guesses
-from .specialised_guesses import CLUSTER_KS, SHAPES, half_an_sm, savings
+from .specialised_guesses import CLUSTER_KS, SHAPES, half_an_sm, with_savings
 
 MOST_FILTERS = 256  # with more, a line's MMAs outlast its load anyway
 
@@ -47,6 +47,5 @@ def promising(problem: Gemm, device: Device, hardware: Hardware) -> Iterator[Cho
             shape["epilogue_tile"] = BAND << (schedule == "cooperative"), gcd(tile_n, 64)
         k_tiles, enough = ceil_div(problem.k, tile_k), device.usable_sms / 4
         for sharing in guesses.k_sharings(problem, tiles, k_tiles, device.usable_sms, enough, False, CLUSTER_KS):
-            yield shape | sharing
-            yield from savings(problem, shape | sharing, tiles, device)
+            yield from with_savings(problem, shape | sharing, tiles, device, False)
             yield shape | sharing | {"carveout": half_an_sm(hardware)}

@@ -142,9 +142,9 @@ def realign(problem: Gemm, config: Config, footprint: Footprint, hardware: Hardw
     if config.mainloop != "wgmma" or problem.element_bytes != 2 or config.transpose_pass or problem.tree.gated:
         return "it needs wgmma and 16-bit factors, with no transpose pass and no gate"
     if config.tile[0] > 2 * BAND or config.tile[2] != BAND:
-        return f"a warpgroup holds a tile of at most {2 * BAND} rows and {BAND} of K, not {axis_text(config.tile)}"
+        return f"two warps hold a tile of at most {2 * BAND} rows and {BAND} of K, not {axis_text(config.tile)}"
     if footprint.queued or config.cluster_k > 1:
-        return "the warpgroup that realigns follows only static_persistent and stream_k, with no cluster along K"
+        return "the warps that realign follow only static_persistent and stream_k, with no cluster along K"
     if min(problem.n if config.swap else problem.m, problem.k) < LINE_CLASSES or not problem.batch:
         return f"a row of its tensor map is {LINE_CLASSES} lines, and the factor has fewer"
     return None

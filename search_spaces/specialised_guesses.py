@@ -65,20 +65,18 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
             for sharing in guesses.k_sharings(problem, tiles, k_tiles, sms, enough, few, cluster_ks):
                 choices = shape | sharing | {"cluster": cluster}
                 if tile_m * tile_n >= 128 * 256:  # the narrower auto epilogue tile may leave room for one more stage
-                    yield dict(choices)
+                    yield from with_savings(problem, dict(choices), tiles, device, few)
                 if "wgmma" in hardware.rates:  # elsewhere it follows the warp tile
                     choices |= _epilogue(problem, swap, schedule, tile_m, tile_n, sharing.get("cluster_k", 1))
-                yield choices
-                if not few:
-                    yield from savings(problem, choices, tiles, device)
+                yield from with_savings(problem, choices, tiles, device, few)
                 if isinstance(problem, ImplicitGemm) and cluster == (1, 1) and not few:
                     yield from (choices | {"loader": loader} for loader in LOADERS[1:])
                 if small_stage and cluster == (1, 1):
                     yield choices | {"carveout": half_an_sm(hardware)}
 
 
-def savings(problem: Gemm, choices: Choices, tiles: int, device: Device) -> Iterator[Choices]:
-    """The choices with a pass, a wait or repeated loads spared, where the problem has them."""
+def with_savings(problem: Gemm, choices: Choices, tiles: int, device: Device, few: bool) -> list[Choices]:
+    """The choices, and the same with a pass, a wait or repeated loads spared, where the problem has them."""
     forms = [choices]
     if choices.get("scheduler") == "stream_k" and not problem.epilogue:
         forms.append({**choices, "sum_pass": True})
@@ -87,7 +85,7 @@ def savings(problem: Gemm, choices: Choices, tiles: int, device: Device) -> Iter
     depth = 0 if choices.get("loader") == "halo" else problem.k * problem.element_bytes
     if 2 * tiles > 3 * device.usable_sms and depth * choices["tile"][1] <= MOST_RESIDENT_BYTES:
         forms.append({**choices, "resident_b": True})
-    return iter(forms[1:])
+    return forms[:1] if few else forms
 
 
 def _tile_shapes(

@@ -1,6 +1,6 @@
 // Factor a, where its lines start anywhere. TMA reads only from 16-byte boundaries, but every eighth line is equally
-// far past one. So it brings each of the eight classes of lines as one box, a unit wider than the tile, and a
-// warpgroup then shifts them into the layout that wgmma reads.
+// far past one. So it brings each of the eight classes of lines as one box, a unit wider than the tile, and two
+// spare warps then shift them into the layout that wgmma reads.
 #pragma once
 #include "loaders/tiled_loader.cuh"
 #include "words.cuh"
@@ -41,32 +41,33 @@ struct SkewedFactor {
 
 using Loader = TiledLoader<SkewedFactor>;
 
-// By one warpgroup, in place. Eight neighbouring threads take other classes and other lines of them, so that neither
-// their reads nor their writes meet in a bank.
+// In place, so all is read before any is written. Eight neighbouring threads take other classes and other lines of
+// them, so that neither their reads nor their writes meet in a bank. Each takes a run of 128 bytes for each band.
 struct Realigner {
-  static constexpr int UNITS = CLASSES * CLASS_LINES * LINE_UNITS / 128;
+  static constexpr int RUNS = TILE_M / 64, UNITS = 8;
+  static_assert(REALIGNERS == CLASSES * 8 && TILE_K == UNITS * UNIT);
   const Product& product;
-  u32 line_class = warpgroup_thread() % CLASSES, line = (warpgroup_thread() / CLASSES + line_class) % CLASS_LINES;
-  u32 first_unit = warpgroup_thread() / CLASSES / CLASS_LINES * UNITS;
+  u32 line_class = threadIdx.x % CLASSES, line = (threadIdx.x / CLASSES + line_class) % 8;
   u32 skew = class_start(product, line_class) % UNIT * sizeof(Factor);
 
   INLINE void realign(int k, const Pipeline& stage) const {
+    constexpr u32 NEXT_RUN = A_K_MAJOR ? 8 * RAW_LINE_BYTES : 16 * UNITS;
     mbarrier_wait(stage.full_barrier(), stage.phase);
-    Words raw[UNITS + 1];
-    UNROLL for (int unit = 0; unit <= UNITS; ++unit)
-      raw[unit] = shared<Words>(stage.a() + line_class * CLASS_BYTES + line * RAW_LINE_BYTES + 16 * (first_unit + unit));
-    barrier_sync(REALIGN_BARRIER, 128);
-    const auto write = [&](auto trimmed) {
-      UNROLL for (int unit = 0; unit < UNITS; ++unit) {
-        const int inner = (first_unit + unit) * UNIT;
-        const u32 offset = stage.a() + TileA::Layout::offset(inner, CLASSES * line + line_class);
-        shared<Words>(offset) = trimmed(straddling(raw[unit], raw[unit + 1], skew), inner);
-      }
+    Words raw[RUNS][UNITS + 1];
+    UNROLL for (int run = 0; run < RUNS; ++run)
+      UNROLL for (int unit = 0; unit <= UNITS; ++unit)
+        raw[run][unit] = shared<Words>(stage.a() + line_class * CLASS_BYTES + line * RAW_LINE_BYTES + run * NEXT_RUN + 16 * unit);
+    barrier_sync(REALIGN_BARRIER, REALIGNERS);
+    const auto place_of = [&](int run, int unit) -> Words& {
+      return shared<Words>(stage.a() + TileA::origin(64 * run, 0) + TileA::Layout::offset(unit * UNIT, CLASSES * line + line_class));
     };
+    UNROLL for (int run = 0; run < RUNS; ++run)
+      UNROLL for (int unit = 0; unit < UNITS; ++unit) place_of(run, unit) = straddling(raw[run][unit], raw[run][unit + 1], skew);
     // What follows a line is the next one, not zeros. Along M it only reaches rows that are not stored.
     if (const int left = product.k - k; A_K_MAJOR && left < TILE_K)
-      write([&](Words words, int inner) { return first_bytes(words, (left - inner) * int(sizeof(Factor))); });
-    else write([](Words words, int) { return words; });
+      ROLLED for (int unit = greater(left, 0) / UNIT; unit < UNITS; ++unit)
+        UNROLL for (int run = 0; run < RUNS; ++run)
+          place_of(run, unit) = first_bytes(place_of(run, unit), (left - unit * UNIT) * int(sizeof(Factor)));
     fence_for_copy_engine();
     mbarrier_arrive(stage.realigned_barrier());
   }
