@@ -168,6 +168,7 @@ class Conv(Typed, msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, fo
         return {"m": self.batch * prod(self.size), "n": self.out_channels, "k": self.in_channels}
 
     def _implicit(self, correlations: list[Correlation]) -> dict[str, Any]:
+        """The sizes and layouts of the product over patches."""
         first, phases = correlations[0], len(correlations)
         strided = self.layout != LAYOUTS[0]
         return {
@@ -177,8 +178,6 @@ class Conv(Typed, msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, fo
             "batch": first.groups * phases,
             "out_layout": "strided" if strided or phases > 1 else "row",
             "misaligned": "out" if strided else "none",
-            "patches": "a",
-            "structural_zeros": any(each.has_structural_zeros for each in correlations),
         }
 
 
@@ -218,9 +217,8 @@ class ConvDgrad(Conv, frozen=True, kw_only=True, tag="conv_dgrad"):
         return {"m": self.batch * prod(self.size), "n": self.in_channels, "k": self.out_channels, "b_layout": "row"}
 
     def _implicit(self, correlations: list[Correlation]) -> dict[str, Any]:
-        return super()._implicit(correlations) | {
-            "b_layout": "row" if self.reads_filter_in_place(correlations) else "col"
-        }
+        in_place = self.reads_filter_in_place(correlations)
+        return super()._implicit(correlations) | {"b_layout": "row" if in_place else "col"}
 
 
 class ConvWgrad(Conv, frozen=True, kw_only=True, tag="conv_wgrad"):
@@ -260,8 +258,12 @@ class ConvWgrad(Conv, frozen=True, kw_only=True, tag="conv_wgrad"):
         (only,) = correlations
         strided = self.layout != LAYOUTS[0] and self.writes_filter_in_place(only)
         return {
-            **{"m": only.joined * only.filters, "n": only.depth, "k": self.batch * only.pixels, "batch": only.groups},
-            **{"a_layout": "col", "b_layout": "row", "patches": "b"},
+            "m": only.joined * only.filters,
+            "n": only.depth,
+            "k": self.batch * only.pixels,
+            "batch": only.groups,
+            "a_layout": "col",
+            "b_layout": "row",
             "out_layout": "strided" if strided else "row",
             "misaligned": "out" if strided else "none",
         }
@@ -275,19 +277,26 @@ def _check_gradient_type(conv: Conv) -> None:
 @lru_cache(maxsize=4096)
 def _lowered(conv: Conv) -> Gemm:
     shared = ("dtype", "out_dtype", "epilogue", "operand_dtypes", "precision", "deterministic")
-    fields = {name: getattr(conv, name) for name in shared}
+    types = {name: getattr(conv, name) for name in shared}
     if conv.is_pointwise:
-        return Gemm(**fields | conv._pointwise())
-    correlations = conv.correlations()
-    fields |= {"rank": len(conv.size), "phases": len(correlations), "array_bytes": conv.bytes_moved}
-    first = correlations[0]
-    channel_bytes, copied = (
-        first.groups * first.joined * first.channels * conv.element_bytes,
-        [each.windowed for each in correlations],
+        return Gemm(**types, **conv._pointwise())
+    correlations, sums_over_pixels = conv.correlations(), isinstance(conv, ConvWgrad)
+    first, windowed = correlations[0], [each.windowed for each in correlations]  # a window is read from a padded copy
+    pixel_bytes = first.groups * first.joined * first.channels * conv.element_bytes
+    odd_channels = pixel_bytes % TMA_ALIGNMENT != 0 and not all(windowed)
+    # A weight gradient drops the products that its filter does not have.
+    structural_zeros = not sums_over_pixels and any(each.has_structural_zeros for each in correlations)
+    has_rows = len(correlations) == 1 and conv.batch > 0
+    return ImplicitGemm(
+        **types,
+        **conv._implicit(correlations),
+        patches="b" if sums_over_pixels else "a",
+        rank=len(conv.size),
+        phases=len(correlations),
+        array_bytes=conv.bytes_moved,
+        structural_zeros=structural_zeros,
+        odd_channels=odd_channels,
+        activates=conv.input_activation and not (any(windowed) or odd_channels or structural_zeros),
+        needs_gather=any(each.needs_gather for each in correlations),
+        halo=halo_of(first, conv.element_bytes, sums_over_pixels=sums_over_pixels) if has_rows else None,
     )
-    fields |= conv._implicit(correlations) | {"needs_gather": any(each.needs_gather for each in correlations)}
-    fields["odd_channels"] = odd = channel_bytes % TMA_ALIGNMENT != 0 and not all(copied)
-    fields["activates"] = conv.input_activation and not (any(copied) or odd or fields.get("structural_zeros"))
-    if len(correlations) == 1 and conv.batch:
-        fields["halo"] = halo_of(first, conv.element_bytes, sums_over_pixels=isinstance(conv, ConvWgrad))
-    return ImplicitGemm(**fields)
