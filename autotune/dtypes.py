@@ -40,17 +40,28 @@ _SPELLINGS = {
 }
 
 
+def values_per_element(dtype: str) -> int:
+    return 2 if dtype == FP4_PAIR else 1
+
+
 def dtype_name(spelling: object, *, or_packed: bool = False) -> str:
     """Our name for a type given as text, or as a NumPy, CuPy or PyTorch type."""
     if spelling is float:  # Python's has 64 bits, unlike the word "float" in a workload
         return "fp64"
     text = str(getattr(spelling, "__name__", spelling)).strip().lower().removeprefix("torch.")
-    if text not in _SPELLINGS or (_SPELLINGS[text] == FP4_PAIR and not or_packed):
-        names = [name for name in DTYPES if name != FP4_PAIR]
-        raise InputError(f"unsupported element type {text!r}; use one of {', '.join(names)}")
+    packed = _SPELLINGS.get(text) == FP4_PAIR
+    if text not in _SPELLINGS or (packed and not or_packed):
+        names = ", ".join(name for name in DTYPES if name != FP4_PAIR)
+        hint = ", which serves only for NVFP4 factors with block_scales" * packed
+        raise InputError(f"unsupported element type {text!r}{hint}; use one of {names}")
     return _SPELLINGS[text]
+
+
+def compute_dtype(factor_dtype: str) -> str:
+    """The type of the epilogue's arithmetic."""
+    return "fp64" if factor_dtype == "fp64" else "fp32"
 
 
 def sum_dtype(factor_dtype: str) -> str:
     """The type in which products of this type are summed."""
-    return {"int8": "int32", "fp64": "fp64"}.get(factor_dtype, "fp32")
+    return "int32" if factor_dtype == "int8" else compute_dtype(factor_dtype)

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from autotune.dtypes import dtype_name
+from autotune.dtypes import DTYPES
 from autotune.runtime import arrays
+from autotune.runtime.libraries import LIBRARIES
 from autotune.runtime.operands import View
 from autotune.tuning.arena import address_of
 from tests import emulator
@@ -30,17 +31,17 @@ class EmulatedArrays(arrays.Arrays):
             key.append(None if number else (type(each), each.shape, each.strides, each.dtype, value % 16))
         return values
 
-    def view(self, array):
+    def view(self, array, dtype):
         strides = tuple(stride // array.itemsize for stride in array.strides)
-        return View(address_of(array), array.shape, strides, dtype_name(array.dtype, or_packed=True), 0)
+        return View(address_of(array), array.shape, strides, dtype, 0)
 
     def allocator(self, view):
         strides = [stride * view.element_bytes for stride in view.strides]
-        dtype = arrays.DTYPES[view.dtype].array_name
+        dtype = DTYPES[view.dtype].array_name
         return lambda: DeviceArray(view.shape, dtype, device_empty(view.span[1]), 0, strides)
 
     def workspace(self, size, device, stream):
-        return arrays._Held(memory := device_empty(size), address_of(memory))
+        return arrays.Held(memory := device_empty(size), address_of(memory))
 
 
 class Emulated:
@@ -48,7 +49,7 @@ class Emulated:
 
     def __init__(self, monkeypatch):
         emulator.install(monkeypatch, sms=4)
-        monkeypatch.setitem(arrays.LIBRARIES, DeviceArray, EmulatedArrays())
+        monkeypatch.setitem(LIBRARIES, DeviceArray, EmulatedArrays())
 
     def put(self, host):
         array = DeviceArray(host.shape, host.dtype, device_empty(host.nbytes))

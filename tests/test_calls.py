@@ -11,8 +11,9 @@ from scipy import special
 
 import autotune
 from autotune import InputError
-from autotune.runtime import arrays, driver
+from autotune.runtime import driver
 from autotune.runtime.dispatch import CALLS
+from autotune.runtime.libraries import LIBRARIES
 from tests.machines import DeviceArray
 from tests.random_views import exact
 from tests.table_helpers import use
@@ -304,9 +305,9 @@ def test_offsets_past_two_to_the_32_elements(emulated, schedule, swap, shift, ax
 
 
 def test_arrays_on_two_devices_are_refused(emulated, monkeypatch):
-    a, b, library = emulated.put(whole(8, 16)), emulated.put(whole(16, 8)), arrays.LIBRARIES[DeviceArray]
+    a, b, library = emulated.put(whole(8, 16)), emulated.put(whole(16, 8)), LIBRARIES[DeviceArray]
     view = library.view
-    monkeypatch.setattr(library, "view", lambda array: view(array)._replace(device=int(array is b)))
+    monkeypatch.setattr(library, "view", lambda array, dtype: view(array, dtype)._replace(device=int(array is b)))
     with pytest.raises(InputError, match="a on GPU 0, b on GPU 1"):
         autotune.matmul(a, b)
 

@@ -92,7 +92,22 @@ def test_a_bundle_serves_other_sizes(emulated, tmp_path, monkeypatch):
 
 def test_a_bad_call_is_refused(emulated):
     a, scales = emulated.put(np.zeros((8, 16), np.uint8)), emulated.put(np.ones((8, 1), E4M3))
-    with pytest.raises(InputError, match="e2m1x2 with block_scales"):
+    with pytest.raises(InputError, match="a: unsupported element type 'uint8', which serves only for NVFP4 factors"):
         autotune.matmul(a, a.T)
     with pytest.raises(InputError, match=r"must be e4m3 of shape \(8, 2\)"):
         autotune.matmul(a, a.T, block_scales=(scales, scales.T))
+
+
+def test_bytes_in_the_wrong_place_are_refused_by_their_own_name(emulated):
+    raw, x, fp8 = (emulated.put(np.zeros((8, 8), dtype)) for dtype in (np.uint8, np.float16, E4M3))
+    image, vector = x.reshape(1, 8, 8), raw[0]
+    for name, call in {
+        "bias": lambda: autotune.matmul(x, x, epilogue="bias", bias=vector),
+        "out": lambda: autotune.matmul(x, x, out=raw),
+        "offsets": lambda: autotune.grouped_matmul(x, x, vector),
+        "a's block scales": lambda: autotune.matmul(fp8, fp8, block_scales=(raw[:, :1], raw[:1])),
+        "input_scale": lambda: autotune.conv(image, image, input_scale=vector, input_bias=vector),
+        "b is": lambda: autotune.matmul(fp8, raw, block_scales=(fp8[:, :1], fp8[:1])),
+    }.items():
+        with pytest.raises(InputError, match=f"{name}.*uint8"):
+            call()

@@ -1,28 +1,30 @@
 """PyTorch tensors on the emulated GPU, or on the real one."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
-from autotune.dtypes import dtype_name  # noqa: E402
 from autotune.fusion.torch_walk import torch_dtype  # noqa: E402
-from autotune.runtime import arrays, lookup, torch_state  # noqa: E402
+from autotune.runtime import lookup, torch_state  # noqa: E402
 from autotune.runtime.dispatch import Settings  # noqa: E402
+from autotune.runtime.libraries import LIBRARIES  # noqa: E402
 from autotune.runtime.operands import View  # noqa: E402
+from autotune.runtime.torch_arrays import TorchArrays  # noqa: E402
 from autotune.torch import routing  # noqa: E402
 
 
-class EmulatedTensors(arrays.TorchArrays):
+class EmulatedTensors(TorchArrays):
     """CPU tensors count as the emulated GPU's."""
 
     def __init__(self):
         super().__init__()
         self.stream = lambda _: 0
 
-    def view(self, array):
-        return View(array.data_ptr(), tuple(array.shape), array.stride(), dtype_name(array.dtype), 0)
+    def view(self, array, dtype):
+        return View(array.data_ptr(), tuple(array.shape), array.stride(), dtype, 0)
 
     def allocator(self, view):
         empty = partial(torch.empty_strided, view.shape, view.strides, dtype=torch_dtype(view.dtype))
@@ -30,13 +32,13 @@ class EmulatedTensors(arrays.TorchArrays):
 
     def workspace(self, size, device, stream):
         self.held = torch.empty(size + 256, dtype=torch.uint8)
-        return arrays.nullcontext(self.held.data_ptr() + -self.held.data_ptr() % 256)
+        return nullcontext(self.held.data_ptr() + -self.held.data_ptr() % 256)
 
 
 @pytest.fixture
 def cpu(emulated, monkeypatch):
     for kind in routing.PLAIN_TENSORS:
-        monkeypatch.setitem(arrays.LIBRARIES, kind, EmulatedTensors())
+        monkeypatch.setitem(LIBRARIES, kind, EmulatedTensors())
     monkeypatch.setattr(routing, "gpu_of", lambda tensor: None if tensor.is_meta else 0)
     torch_state._bind(torch)
     monkeypatch.setattr(torch_state, "_autocasting", partial(torch.is_autocast_enabled, "cpu"))

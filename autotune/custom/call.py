@@ -13,9 +13,10 @@ from autotune.custom.plan import plan_of
 from autotune.errors import InputError
 from autotune.problems import KernelProblem
 from autotune.runtime import driver
-from autotune.runtime.arrays import Arrays, GradientNeededError, library_of
+from autotune.runtime.arrays import Arrays, GradientNeededError
 from autotune.runtime.index import LoadedTable
 from autotune.runtime.launch import Plan
+from autotune.runtime.libraries import library_of
 from autotune.runtime.lookup import tables
 from autotune.runtime.operands import View
 

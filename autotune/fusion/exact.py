@@ -7,11 +7,10 @@ from typing import Any
 
 from autotune.arithmetic import ceil_div
 from autotune.dtypes import DTYPES, FP8_DTYPES
-from autotune.fusion.tree import Node, Output
+from autotune.fusion.tree import REDUCED_AXES, Node, Output
 
 Array = Any  # of NumPy or of CuPy, as the module `xp` is
 
-REDUCED_AXES = {"m": -2, "n": -1, "mn": (-2, -1)}
 _LOWEST_NORMAL_EXPONENT = {"bf16": -126, "fp16": -14, "fp32": -126, "e4m3": -6, "e5m2": -14}
 
 

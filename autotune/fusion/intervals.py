@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from autotune.dtypes import DTYPES
-from autotune.fusion.exact import REDUCED_AXES, Array, Exact, clip, round_to
-from autotune.fusion.tree import Node, Output
+from autotune.fusion.exact import Array, Exact, clip, round_to
+from autotune.fusion.tree import REDUCED_AXES, Node, Output
 
 _OWN_ERROR = 2.0**-50  # the bounds are themselves computed in float64
 

@@ -9,13 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from autotune.dtypes import DTYPES
-from autotune.fusion.tree import Node, Output, Tree
+from autotune.fusion.tree import REDUCED_AXES, Node, Output, Tree
 
 Value: TypeAlias = Tensor | float  # a number stays on the host, where a kernel takes it as an argument
 
 _OPERATORS = {name: getattr(operator, name) for name in ("add", "sub", "mul", "lt", "le", "eq", "ne")}
 _OPERATORS["div"] = operator.truediv
-_AXES = {"m": (-2,), "n": (-1,), "mn": (-2, -1)}
 
 
 def torch_dtype(name: str) -> torch.dtype:
@@ -93,7 +92,7 @@ def _output(output: Output, x: Tensor, live_rows: Tensor | None) -> Tensor:
     if live_rows is not None:  # the others lie past a grouped product's last offset
         x = x.where(live_rows, -torch.inf if output.reduce == "max" and "m" in output.over else 0)
     if output.reduce == "sum":
-        return x.sum(_AXES[output.over], dtype=torch.promote_types(x.dtype, torch.float32))
+        return x.sum(REDUCED_AXES[output.over], dtype=torch.promote_types(x.dtype, torch.float32))
     if output.reduce == "max":
-        return x.amax(_AXES[output.over])
+        return x.amax(REDUCED_AXES[output.over])
     return x[..., :: output.block].contiguous()

@@ -8,6 +8,7 @@ ELEMENTWISE = {
     **dict.fromkeys(("add", "sub", "mul", "div", "minimum", "maximum", "lt", "le", "eq", "ne"), 2),
     "where": 3,
 }
+REDUCED_AXES = {"m": (-2,), "n": (-1,), "mn": (-2, -1)}  # of an array [..., m, n], by Output.over
 
 Index = Literal["", "m", "n", "mn", "g", "gn"]
 

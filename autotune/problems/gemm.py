@@ -4,10 +4,10 @@ from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from autotune.arithmetic import ceil_div
-from autotune.dtypes import FP4_PAIR, FP8_DTYPES
+from autotune.dtypes import FP4_PAIR, FP8_DTYPES, values_per_element
 from autotune.errors import InputError
 from autotune.problems.halo import Halo
 from autotune.problems.micro_scaling import MICRO_SCALINGS, MicroScaling
@@ -122,8 +122,13 @@ class Gemm(Typed, msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, fo
         return _widened(self) if self.micro_scaling else self
 
     @property
+    def for_any_size(self) -> "Gemm":
+        """Without the sizes that a kernel could compile in, so that each of its kernels serves other sizes too."""
+        return self
+
+    @property
     def values_per_element(self) -> int:
-        return 2 if self.dtype == FP4_PAIR else 1
+        return values_per_element(self.dtype)
 
     @property
     def stored_k(self) -> int:
@@ -238,6 +243,10 @@ class ImplicitGemm(Gemm, frozen=True, kw_only=True, tag="implicit_gemm"):
     activates: bool = False  # whether there is an input activation that a loader could apply
     needs_gather: bool = False  # whether strides, padding or dilation are beyond TMA
     halo: Halo | None = None  # where the halo loader can serve
+
+    @property
+    def for_any_size(self) -> Gemm:
+        return replace(self, halo=None)
 
     @property
     def ragged_axis(self) -> str:

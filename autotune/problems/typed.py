@@ -6,7 +6,7 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import force_setattr
 
-from autotune.dtypes import DTYPES, FACTOR_DTYPES, FP4_PAIR, FP8_DTYPES, dtype_name, sum_dtype
+from autotune.dtypes import DTYPES, FACTOR_DTYPES, FP4_PAIR, FP8_DTYPES, compute_dtype, dtype_name, sum_dtype
 from autotune.errors import InputError
 from autotune.fusion import parse
 from autotune.fusion.tree import Operand, Output, Tree
@@ -83,8 +83,7 @@ class Typed:
 
     @property
     def compute_dtype(self) -> str:
-        """The type of the epilogue's arithmetic."""
-        return "fp64" if self.dtype == "fp64" else "fp32"
+        return compute_dtype(self.dtype)
 
     @property
     def allows_approximation(self) -> bool:

@@ -6,8 +6,10 @@ from math import prod
 from autotune.arithmetic import round_up
 from autotune.problems import TMA_ALIGNMENT
 from autotune.problems.correlation import Axis, Correlation
+from autotune.runtime.conv_tensors import merged_axes
 from autotune.runtime.description import (
     CHANNEL_CHECK,
+    Axes,
     Digit,
     Image,
     Lines,
@@ -17,7 +19,6 @@ from autotune.runtime.description import (
     Transposition,
     Unactivated,
     Workspace,
-    merged,
 )
 from autotune.runtime.operands import View
 
@@ -35,7 +36,7 @@ class ConvArrays:
             if _is_channels_last(view):
                 strides = _spatial_strides(view)
                 return Image(Matrix(slot, view.dtype), (channels, *sizes[::-1], batch), strides)
-            if view.strides[1] != 1 and len(pixels := _merged_axes(view, 2)) == 1:
+            if view.strides[1] != 1 and len(pixels := _merged_from(view, 2)) == 1:
                 pitch = round_up(channels, TMA_ALIGNMENT // view.element_bytes)
                 copy = self.workspace.reserve(batch * prod(sizes) * pitch, view.dtype)
                 source = Matrix(slot, view.dtype, pixels[0][1], view.strides[1], view.strides[0])
@@ -123,32 +124,25 @@ class ConvArrays:
 
     def pixel_lines(self, slot: int, view: View) -> Matrix:
         """An image as one matrix of pixels by channels."""
-        if not (
-            _is_channels_last(view) and len(_merged_axes(view.permuted([1, 0, *range(2, len(view.shape))]), 1)) <= 1
-        ):
-            axes = [Axis(size, size, 1) for size in view.shape[2:]]
-            unchanged = Correlation(axes, view.shape[1], 1, 1, view.element_bytes, view.element_bytes)
-            copy = (
-                self.image(slot, view, unchanged)
-                if view.strides[1] != 1
-                else self._rearranged_image(slot, view, unchanged, ())
-            )
-            return copy.start._replace(stride_m=copy.strides[0], stride_n=1)
-        pixels = _merged_axes(view.permuted([1, 0, *range(2, len(view.shape))]), 1)
-        return Matrix(slot, view.dtype, pixels[0][1] if pixels else _spatial_strides(view)[0], 1)
+        pixels = _merged_from(view.permuted([1, 0, *range(2, len(view.shape))]), 1)
+        if _is_channels_last(view) and len(pixels) <= 1:
+            return Matrix(slot, view.dtype, pixels[0][1] if pixels else _spatial_strides(view)[0], 1)
+        axes = [Axis(size, size, 1) for size in view.shape[2:]]
+        unchanged = Correlation(axes, view.shape[1], 1, 1, view.element_bytes, view.element_bytes)
+        copy = (self._rearranged_image if view.strides[1] == 1 else self.image)(slot, view, unchanged, ())
+        return copy.start._replace(stride_m=copy.strides[0], stride_n=1)
 
 
 def filter_lines(slot: int, view: View) -> Lines | None:
     """A filter as a matrix of filters by channels for each tap, if TMA can read it so."""
-    if not _is_channels_last(view) or len(taps := _merged_axes(view, 2)) > 1:
+    if not _is_channels_last(view) or len(taps := _merged_from(view, 2)) > 1:
         return None
     matrix = Matrix(slot, view.dtype, _spatial_strides(view)[-1], 1, taps[0][1] if taps else 0)
     return Lines(matrix, view.shape[0], view.shape[1], prod(view.shape[2:]))
 
 
-def _merged_axes(view: View, first: int) -> list[tuple[int, int]]:
-    axes = [(size, [stride]) for size, stride in zip(view.shape[first:], view.strides[first:], strict=True)]
-    return [(size, stride) for size, (stride,) in merged(axes)]
+def _merged_from(view: View, first: int) -> Axes:
+    return merged_axes(zip(view.shape[first:], view.strides[first:], strict=True))
 
 
 def _spatial_strides(view: View) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 from autotune.errors import InputError
 from autotune.problems import Conv, ConvDgrad, ConvWgrad
 from autotune.runtime.arrays import GradientNeededError
-from autotune.runtime.describe_conv import NAMES, describe_conv
+from autotune.runtime.describe_conv import ACTIVATION, NAMES, describe_conv
 from autotune.runtime.dispatch import dispatch
 from autotune.runtime.requests import SEQUENCES, Request, request
 from autotune.runtime.torch_state import torch_takes_over
@@ -115,7 +115,7 @@ def conv_request(
     if activation[0] is not None or activation[1] is not None:
         if activation[0] is None or activation[1] is None:
             raise InputError("input_scale and input_bias go together")
-        names, inputs = (*names, "input_scale", "input_bias"), inputs + activation
+        names, inputs = names + ACTIVATION, inputs + activation
     if not isinstance(shape, SEQUENCES):
         raise InputError(
             f"the shape of {'x' if kind is ConvDgrad else 'w'} must be a tuple, not a {type(shape).__name__}"

@@ -1,13 +1,13 @@
 """The tensors of a convolution's epilogue, as views over the result's axes and as the matrices that those make."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from autotune.arithmetic import ceil_div
 from autotune.fusion.tree import Output
 from autotune.problems import Conv
 from autotune.problems.correlation import Axis
 from autotune.runtime.describe_epilogue import Extents, operand_strides
-from autotune.runtime.description import Arguments, Matrix, merged
+from autotune.runtime.description import Arguments, Axes, Matrix, merged
 from autotune.runtime.operands import View
 
 Array = tuple[int, View]  # with its slot
@@ -20,11 +20,7 @@ def allocated_view(problem: Conv, output: Output, image: View) -> View:
     dtype, shape = problem.output_dtype(output), (outer, ceil_div(channels, output.block), *sizes)
     if output.reduce:
         return View.packed({"m": shape[1:2], "n": (outer, *sizes), "mn": ()}[output.over], dtype, image.device)
-    if image.strides[1] != 1:
-        return View.packed(shape, dtype, image.device)
-    return View.packed((outer, *sizes, shape[1]), dtype, image.device).permuted(
-        [0, len(sizes) + 1, *range(1, len(sizes) + 1)]
-    )
+    return (View.channels_last if image.strides[1] == 1 else View.packed)(shape, dtype, image.device)
 
 
 def over_result_axes(view: View, output: Output, rank: int) -> View:
@@ -35,27 +31,33 @@ def over_result_axes(view: View, output: Output, rank: int) -> View:
     )
 
 
+def image_axes_to_add(index: str, axes: int, rank: int) -> Sequence[int]:
+    """An operand by channel may come flat, and one by pixel without the channels' axis."""
+    if index == "n" and axes == 1:
+        return range(1, rank + 1)
+    return (1,) if index == "m" and axes == rank + 1 else ()
+
+
 def placed_operand(problem: Conv, arguments: Arguments, position: int) -> Placed:
     operand, shape = problem.tree.operands[position], problem.result_shape
     slot = arguments.operands[operand.name]
     view = arguments.views[slot]
     if view is None or not operand.index:
         return slot, Matrix(slot, operand_strides(operand, slot, view, Extents((), 1, 1)).dtype)
-    if operand.index == "n" and len(view.shape) == 1:
-        view = view._replace(shape=(*view.shape, *[1] * len(shape[2:])), strides=(*view.strides, *[0] * len(shape[2:])))
-    elif operand.index == "m" and len(view.shape) == len(shape) - 1:
-        view = view.with_axis(1)
+    for axis in image_axes_to_add(operand.index, len(view.shape), len(problem.size)):
+        view = view.with_axis(axis)
     wanted = [size if ("n" if axis == 1 else "m") in operand.index else 1 for axis, size in enumerate(shape)]
     strides = view.broadcast_strides(wanted, f"{operand.name}[{', '.join(operand.index)}]")
     return slot, view._replace(shape=shape, strides=tuple(strides))
 
 
+def merged_axes(axes: Iterable[tuple[int, int]]) -> Axes:
+    return tuple((size, stride) for size, (stride,) in merged([(size, [step]) for size, step in axes]))
+
+
 def _matrix(slot: int, view: View, rows: Sequence[tuple[int, int]], columns: Sequence[tuple[int, int]]) -> Matrix:
     """From the (extent, stride) axes that make up its rows and its columns."""
-    m, n = (
-        tuple((size, stride) for size, (stride,) in merged([(size, [step]) for size, step in axes]))
-        for axes in (rows, columns)
-    )
+    m, n = merged_axes(rows), merged_axes(columns)
     return Matrix(
         slot, view.dtype, m[-1][1] if m else 0, n[-1][1] if n else 0, folds=(m, n) if max(len(m), len(n)) > 1 else None
     )

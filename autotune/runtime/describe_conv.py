@@ -24,6 +24,7 @@ from autotune.runtime.description import Arguments, Description, Matrix, Options
 from autotune.runtime.operands import View
 
 NAMES = {Conv: ("x", "w"), ConvDgrad: ("w", "dy"), ConvWgrad: ("x", "dy")}
+ACTIVATION = ("input_scale", "input_bias")
 
 
 def describe_conv(arguments: Arguments, options: Options, kind: type[Conv], shape: Any, *geometry: Any) -> Description:
@@ -99,7 +100,7 @@ def _problem(
 def _activation(problem: Conv, arguments: Arguments) -> list[Matrix]:
     """x's scale and bias, if it has them."""
     vectors = []
-    for slot, name in zip(arguments.inputs[2:], ("input_scale", "input_bias"), strict=False):
+    for slot, name in zip(arguments.inputs[2:], ACTIVATION, strict=False):
         view, channels = arguments.array(slot, name), problem.in_channels
         if view.shape != (channels,) or (channels > 1 and view.strides != (1,)):
             raise InputError(f"{name} must be a contiguous vector of {channels}, not of shape {view.shape}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autotune.arithmetic import ceil_div
-from autotune.dtypes import FACTOR_DTYPES, FP4_PAIR, dtype_name
+from autotune.dtypes import FACTOR_DTYPES, FP4_PAIR, compute_dtype, dtype_name
 from autotune.errors import InputError
 from autotune.fusion.tree import Operand, Output, Tree
 from autotune.problems import TMA_ALIGNMENT, Problem
@@ -31,9 +31,10 @@ class Extents(NamedTuple):
 def factor_views(arguments: Arguments, names: Sequence[str] = "ab", scaled: bool = False) -> tuple[View, View]:
     a, b = (arguments.array(slot, name) for slot, name in zip(arguments.inputs, names, strict=False))
     if a.dtype != b.dtype or a.dtype not in (*FACTOR_DTYPES, *[FP4_PAIR] * scaled):
-        types = f"{names[0]} is {a.dtype} and {names[1]} is {b.dtype}"
+        first, second = (each.dtype.replace(FP4_PAIR, "uint8 or float4_e2m1fn_x2") for each in (a, b))
         raise InputError(
-            f"{types}; both must be the same one of {', '.join(FACTOR_DTYPES)}, or {FP4_PAIR} with block_scales"
+            f"{names[0]} is {first} and {names[1]} is {second}; "
+            f"both must be the same one of {', '.join(FACTOR_DTYPES)}, or NVFP4 with block_scales"
         )
     return a, b
 
@@ -51,13 +52,12 @@ def type_fields(arguments: Arguments, options: Options, tree: Tree, factor_dtype
     for output, slot in zip(tree.outputs, arguments.outs, strict=False):
         if not (out_dtype or output.dtype or output.reduce):
             out_dtype = arguments.array(slot, "out").dtype
-    number_dtype = "fp64" if factor_dtype == "fp64" else "fp32"
     views = [arguments.views[arguments.operands[name]] for name in names]
     return {
         "dtype": factor_dtype,
         "out_dtype": out_dtype,
         "epilogue": tree.text,
-        "operand_dtypes": tuple(view.dtype if view else number_dtype for view in views),
+        "operand_dtypes": tuple(view.dtype if view else compute_dtype(factor_dtype) for view in views),
         "precision": options.precision,
         "deterministic": bool(options.deterministic),
     }
@@ -71,6 +71,22 @@ def axes_to_restore(shape: tuple[int, ...], extents: Extents, dropped: str) -> l
     return [len(batch) + "mn".index(axis) for axis in dropped] if fits else []
 
 
+def axes_to_drop(output: Output, extents: Extents, dropped: str) -> list[int]:
+    """Where an output has the axes that a product with a vector lacks."""
+    kept = [axis for axis in "mn" if axis not in output.over]
+    return [len(extents.batch) + kept.index(axis) for axis in dropped if axis in kept]
+
+
+def axes_to_add(index: str, shape: Sequence[int], extents: Extents) -> list[int]:
+    """Vectors may come flat or, as PyTorch's scales do, with an axis of 1 for the other index."""
+    rank, has_all_axes = len(shape), len(shape) >= len(extents.batch) + 2
+    if index == "m" and not (rank >= 2 and shape[-2:] == (extents.m, 1) and (extents.m > 1 or has_all_axes)):
+        return [rank]
+    if index == "gn" or (index == "n" and not has_all_axes):
+        return [max(rank - 1, 0)]
+    return [rank, rank] if index == "g" else []
+
+
 def operand_strides(operand: Operand, slot: int, view: View | None, extents: Extents) -> Strided:
     batch, m, n, groups = extents
     name, axes = f"{operand.name}[{', '.join(operand.index)}]".removesuffix("[]"), len(batch) + (groups is not None)
@@ -82,14 +98,8 @@ def operand_strides(operand: Operand, slot: int, view: View | None, extents: Ext
         if any(size != 1 for size in view.shape):
             raise InputError(f"{name} has no index, so it is one number, but its shape is {view.shape}")
         return Strided(slot, view.dtype, [0] * (axes + 2))
-    # Vectors may come flat or, as PyTorch's scales do, with an axis of 1 for the other index.
-    rank, full_rank = len(view.shape), len(batch) + 2
-    if operand.index == "m" and not (rank >= 2 and view.shape[-2:] == (m, 1) and (m > 1 or rank >= full_rank)):
-        view = view.with_axis(rank)
-    elif operand.index == "gn" or (operand.index == "n" and rank < full_rank):
-        view = view.with_axis(max(rank - 1, 0))
-    elif operand.index == "g":
-        view = view.with_axis(rank).with_axis(rank)
+    for axis in axes_to_add(operand.index, view.shape, extents):
+        view = view.with_axis(axis)
     by_group = groups is not None and "g" in operand.index
     shape = (
         *((groups or 0,) if by_group else batch),

@@ -1,17 +1,18 @@
 """Checks the arguments of matmul and grouped_matmul, and describes them as products."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from autotune.dtypes import FP4_PAIR
+from autotune.dtypes import FP4_PAIR, values_per_element
 from autotune.errors import InputError
 from autotune.fusion import parse
-from autotune.fusion.tree import Tree
+from autotune.fusion.tree import Output, Tree
 from autotune.problems import TMA_ALIGNMENT, Gemm, GroupedGemm
 from autotune.runtime.describe_epilogue import (
     Extents,
     Strided,
+    axes_to_drop,
     axes_to_restore,
     factor_views,
     operand_strides,
@@ -25,6 +26,8 @@ from autotune.runtime.describe_epilogue import (
 )
 from autotune.runtime.description import Arguments, Description, Matrix, Options, Product, merged
 from autotune.runtime.operands import View
+
+BLOCK_SCALES = ("a's block scales", "b's block scales")
 
 
 def describe_matmul(arguments: Arguments, options: Options) -> Description:
@@ -119,35 +122,26 @@ class _Call:
         self.tree: Tree = parse(options.epilogue)
         self.types: dict[str, Any] = type_fields(arguments, options, self.tree, a.dtype)
         self.types["scaling"] = (
-            _scaling(a.dtype, arguments.array(scales[0], "a's block scales").dtype) if scales else "none"
+            _scaling(a.dtype, arguments.array(scales[0], BLOCK_SCALES[0]).dtype) if scales else "none"
         )
-        self.logical_k = self.k * (2 if a.dtype == FP4_PAIR else 1)
-        by_group = any("g" in operand.index for operand in self.tree.operands) and (extents.groups, extents.batch) != (
-            None,
-            (),
-        )
-        sizes: dict[str, Any] = {"m": extents.m, "n": extents.n, "k": self.logical_k}
-        typed = GroupedGemm(**sizes, groups=1, **self.types) if by_group else Gemm(**sizes, **self.types)
+        self.logical_k = self.k * values_per_element(a.dtype)
+        typed = self._typed(extents)
         self.extents = extents._replace(n=typed.out_columns)
-        self.arrays = self._factor_strides(a, b, scales, extents, typed)
-        for operand in self.tree.operands:
-            given = arguments.views[slot := arguments.operands[operand.name]]
-            if given and operand.index == "mn":
-                for axis in axes_to_restore(given.shape, self.extents, dropped):
-                    given = given.with_axis(axis)
-            self.arrays.append(operand_strides(operand, slot, given, self.extents))
-        # A vector's missing axis is missing from the results too.
-        kept = [[axis for axis in "mn" if axis not in output.over] for output in self.tree.outputs]
-        missing = [[len(extents.batch) + axes.index(axis) for axis in dropped if axis in axes] for axes in kept]
-        allocated = []
-        for output, positions in zip(self.tree.outputs, missing, strict=True):
-            shape = [size for i, size in enumerate(result_shape(output, self.extents)) if i not in positions]
-            allocated.append(View.packed(shape, typed.output_dtype(output), a.device))
+        self.arrays = [*self._factor_strides(a, b, scales, extents, typed), *self._operand_strides(dropped)]
+        allocated = [
+            View.packed(self._result_shape(output, dropped), typed.output_dtype(output), a.device)
+            for output in self.tree.outputs
+        ]
         self.results = [] if arguments.outs else allocated
-        for number, (slot, view) in enumerate(output_views(arguments, typed, allocated)):
-            for position in missing[number] if view.shape == allocated[number].shape else ():
-                view = view.with_axis(position)
-            self.arrays.append(output_strides(self.tree.outputs[number], slot, view, self.extents))
+        self.arrays += self._output_strides(typed, allocated, dropped)
+
+    def _typed(self, extents: Extents) -> Gemm:
+        """The problem before its layouts are known, for its checks and its derived types."""
+        fields: dict[str, Any] = {"m": extents.m, "n": extents.n, "k": self.logical_k, **self.types}
+        has_groups = extents.groups is not None or extents.batch
+        if has_groups and any("g" in operand.index for operand in self.tree.operands):
+            return GroupedGemm(**fields, groups=1)
+        return Gemm(**fields)
 
     def _factor_strides(
         self, a: View, b: View, scale_slots: Sequence[int], extents: Extents, typed: Gemm
@@ -156,13 +150,11 @@ class _Call:
         dtype, k_blocks, n_blocks = typed.scales
         batch = batch if groups is None else (groups,)
         named = [("a", a, (m, self.k)), ("b", b, (self.k, n))]
-        for slot, name, shape in zip(scale_slots, ("a's", "b's"), ((m, k_blocks), (k_blocks, n_blocks)), strict=False):
-            view = self.arguments.array(slot, f"{name} block scales")
+        for slot, name, shape in zip(scale_slots, BLOCK_SCALES, ((m, k_blocks), (k_blocks, n_blocks)), strict=False):
+            view = self.arguments.array(slot, name)
             if view.dtype != dtype or view.shape[-2:] != shape:
-                raise InputError(
-                    f"{name} block scales must be {dtype} of shape {shape}, not {view.dtype} of shape {view.shape}"
-                )
-            named.append((f"{name} block scales", view, shape))
+                raise InputError(f"{name} must be {dtype} of shape {shape}, not {view.dtype} of shape {view.shape}")
+            named.append((name, view, shape))
         arrays = []
         for position, (slot, (name, view, shape)) in enumerate(
             zip([*self.arguments.inputs[:2], *scale_slots], named, strict=True)
@@ -172,6 +164,25 @@ class _Call:
                 Strided(slot, view.dtype, [*outer, second, first] if position % 2 else [*outer, first, second])
             )
         return arrays
+
+    def _operand_strides(self, dropped: str) -> Iterator[Strided]:
+        for operand in self.tree.operands:
+            given = self.arguments.views[slot := self.arguments.operands[operand.name]]
+            if given and operand.index == "mn":
+                for axis in axes_to_restore(given.shape, self.extents, dropped):
+                    given = given.with_axis(axis)
+            yield operand_strides(operand, slot, given, self.extents)
+
+    def _result_shape(self, output: Output, dropped: str) -> list[int]:
+        missing = axes_to_drop(output, self.extents, dropped)
+        return [size for axis, size in enumerate(result_shape(output, self.extents)) if axis not in missing]
+
+    def _output_strides(self, typed: Gemm, allocated: Sequence[View], dropped: str) -> Iterator[Strided]:
+        given = output_views(self.arguments, typed, allocated)
+        for output, wanted, (slot, view) in zip(self.tree.outputs, allocated, given, strict=True):
+            for axis in axes_to_drop(output, self.extents, dropped) if view.shape == wanted.shape else ():
+                view = view.with_axis(axis)
+            yield output_strides(output, slot, view, self.extents)
 
     def batched_products(self) -> list[Product]:
         """The longest batch axis goes to the kernel, and each index of the others is a launch."""

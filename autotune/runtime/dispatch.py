@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from autotune.errors import InputError
 from autotune.problems import Problem
 from autotune.runtime import driver
-from autotune.runtime.arrays import NOT_ITS_ARRAY, NUMBERS, Arrays, Match, cupy_arrays, library_of
+from autotune.runtime.arrays import NOT_ITS_ARRAY, NUMBERS, Arrays, Match, class_name
+from autotune.runtime.describe_matmul import BLOCK_SCALES
 from autotune.runtime.description import Arguments, Description, Options
 from autotune.runtime.launch import Plan
+from autotune.runtime.libraries import cupy_arrays, library_of
 from autotune.runtime.lookup import lookup, on_load
 from autotune.runtime.operands import View
 from autotune.runtime.planner import plan_for
@@ -46,9 +48,10 @@ class Call:
     def __init__(self, library: Arrays, form: Form, arrays: Sequence[Any]) -> None:
         inputs, operands, each, outs = form[3:]
         self.names = [*inputs, *(name for name in operands for _ in range(each)), *["out"] * outs]
+        scaled = BLOCK_SCALES[0] in inputs
         self.views = [
-            None if type(array) in NUMBERS else library.checked_view(array, name)
-            for name, array in zip(self.names, arrays, strict=True)
+            None if type(array) in NUMBERS else library.checked_view(array, name, or_packed=scaled and slot < 2)
+            for slot, (name, array) in enumerate(zip(self.names, arrays, strict=True))
         ]
         devices = {view.device: name for name, view in zip(self.names, self.views, strict=True) if view}
         if len(devices) > 1:
@@ -180,12 +183,12 @@ def as_native(form: Form, arrays: Sequence[Any]) -> list[Any]:
     first = arrays[0]
     foreign = library_of(first) is None
     if foreign and not (hasattr(first, "__dlpack_device__") and first.__dlpack_device__()[0] in _DLPACK_CUDA):
-        kind = f"{type(first).__module__}.{type(first).__name__}"
+        kind = class_name(first)
         raise InputError(f"{form[3][0]} must be a CuPy, PyTorch or DLPack array on a GPU, not a {kind} on the host")
     return [
         float(array)
         if isinstance(array, Real)
-        else cupy_arrays().cupy.from_dlpack(array)
+        else cupy_arrays().from_dlpack(array)
         if foreign and type(array) is type(first)
         else array
         for array in arrays

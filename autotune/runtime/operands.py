@@ -22,6 +22,12 @@ class View(NamedTuple):
     def packed(cls, shape: Sequence[int], dtype: str, device: int, pointer: int = 0) -> Self:
         return cls(pointer, tuple(shape), tuple(prod(shape[i + 1 :]) for i in range(len(shape))), dtype, device)
 
+    @classmethod
+    def channels_last(cls, shape: Sequence[int], dtype: str, device: int, pointer: int = 0) -> Self:
+        """An image of shape [batch, channels, ...]."""
+        last = len(shape) - 1
+        return cls.packed((shape[0], *shape[2:], shape[1]), dtype, device, pointer).permuted([0, last, *range(1, last)])
+
     @property
     def element_bytes(self) -> int:
         return DTYPES[self.dtype].size

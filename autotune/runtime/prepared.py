@@ -46,19 +46,12 @@ class _Ready:
 
     def __init__(self, form: Form, arrays: Sequence[Any]) -> None:
         self.call, _ = call_for(form, arrays)
-        self.match, self._signature = self.call.library.matcher(arrays), list[object]()
-        self.call.library.inspect(arrays, self._signature)
+        self.match, self._match_key = self.call.library.matcher(arrays), self.call.library.key_matcher(arrays)
 
     def rematch(self, arrays: Sequence[Any]) -> list[Any] | None:
         """`match` also refuses changes that no launch depends on, such as of inference mode. This follows them."""
-        library, signature = self.call.library, list[object]()
-        try:
-            values = library.inspect(arrays, signature)
-        except Exception:  # the ordinary route deals with it, or says what is wrong
-            return None
-        if signature != self._signature:
-            return None
-        self.match = library.matcher(arrays)
+        if values := self._match_key(arrays):
+            self.match = self.call.library.matcher(arrays)
         return values
 
 

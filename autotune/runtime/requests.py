@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autotune.errors import InputError
-from autotune.runtime.describe_matmul import describe_grouped, describe_list
+from autotune.runtime.describe_matmul import BLOCK_SCALES, describe_grouped, describe_list
 from autotune.runtime.dispatch import Describe, Form
 
 Request = tuple[Form, Sequence[Any], Sequence[Any]]  # the form, all arrays, and the outs among them
@@ -22,9 +22,7 @@ def request(
     out: Any,
 ) -> Request:
     if block_scales is not None:
-        if type(block_scales) not in SEQUENCES or len(block_scales) != 2:
-            raise InputError("block_scales must be a pair: a's scales and b's")
-        names, inputs = (*names, "a's block scales", "b's block scales"), (*inputs, *block_scales)
+        names, inputs = names + BLOCK_SCALES, inputs + scale_pair(block_scales)
     outs = () if out is None else tuple(out) if type(out) in SEQUENCES else (out,)
     if operands:
         return (
@@ -33,6 +31,12 @@ def request(
             outs,
         )
     return (describe, options, settings, names, (), 1, len(outs)), inputs + outs, outs
+
+
+def scale_pair(block_scales: Any) -> tuple[Any, ...]:
+    if block_scales is not None and (type(block_scales) not in SEQUENCES or len(block_scales) != 2):
+        raise InputError("block_scales must be a pair: a's scales and b's")
+    return tuple(block_scales or ())
 
 
 def grouped_request(

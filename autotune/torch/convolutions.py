@@ -10,7 +10,7 @@ from autotune.arithmetic import ceil_div
 from autotune.fusion import parse
 from autotune.fusion.tree import Output
 from autotune.problems import Conv, ConvDgrad, ConvWgrad
-from autotune.runtime.describe_conv import NAMES, describe_conv
+from autotune.runtime.describe_conv import ACTIVATION, NAMES, describe_conv
 from autotune.torch.call import Call, Operation, Step, Values
 
 KINDS: dict[str, type[Conv]] = {"conv": Conv, "conv_dgrad": ConvDgrad, "conv_wgrad": ConvWgrad}
@@ -77,6 +77,6 @@ def empty(like: Tensor, shape: tuple[int, ...], channels_last: bool, **keywords:
 
 
 CONVOLUTIONS = {
-    name: Operation(describe_conv, NAMES[kind], ("input_scale", "input_bias"), _result, _gradient, _library)
+    name: Operation(describe_conv, NAMES[kind], ACTIVATION, _result, _gradient, _library)
     for name, kind in KINDS.items()
 }

@@ -12,6 +12,8 @@ from autotune.errors import InputError
 from autotune.fusion import parse
 from autotune.fusion.torch_walk import walk
 from autotune.fusion.tree import Operand, Tree
+from autotune.runtime.conv_tensors import image_axes_to_add
+from autotune.runtime.describe_epilogue import axes_to_add
 from autotune.torch.call import Call, Values
 from autotune.torch.convolutions import sum_shape
 from autotune.torch.products import extents_of
@@ -52,20 +54,15 @@ def keeping_the_sum(epilogue: str, factor_dtype: torch.dtype) -> str:
 
 
 def through_product(call: Call, values: Values, total: Tensor | None, dys: Values, wanted: Sequence[bool]) -> Gradients:
-    (batch, rows, _, groups), row_groups, live_rows = extents_of(call, values), None, None
+    _, rows, _, groups = extents = extents_of(call, values)
+    row_groups = live_rows = None
     if groups:  # rows past the last offset belong to no group, and are 0 whatever the operands are
         row_groups = torch.bucketize(torch.arange(rows, device=values[2].device), values[2], right=True)
         live_rows, row_groups = row_groups[:, None] < groups, row_groups.clamp(max=groups - 1)
 
     def shaped(index: str, x: Tensor) -> Tensor:
-        """The runtime's rules for an operand's axes."""
-        has_all_axes = x.dim() >= len(batch) + 2
-        if index == "m" and not (x.dim() >= 2 and x.shape[-2:] == (rows, 1) and (rows > 1 or has_all_axes)):
-            return x[..., None]
-        if index == "gn" or (index == "n" and not has_all_axes):
-            x = x.unsqueeze(max(x.dim() - 1, 0))
-        elif index == "g":
-            x = x[..., None, None]
+        for axis in axes_to_add(index, x.shape, extents):
+            x = x.unsqueeze(axis)
         return x.expand(groups, 1, -1)[row_groups, 0] if "g" in index and groups else x
 
     return _through(call, total, values[len(values) - len(wanted) :], wanted, dys, shaped, live_rows)
@@ -75,9 +72,9 @@ def through_conv(call: Call, values: Values, total: Tensor | None, dys: Values, 
     (outer, _, *sizes), operands = sum_shape(call, values), values[2:]
 
     def aligned(index: str, x: Tensor) -> Tensor:
-        if index == "n" and x.dim() == 1:
-            return x.reshape(-1, *[1] * len(sizes))
-        return x.unsqueeze(1) if index == "m" and x.dim() == len(sizes) + 1 else x
+        for axis in image_axes_to_add(index, x.dim(), len(sizes)):
+            x = x.unsqueeze(axis)
+        return x
 
     def by_pixel(x: Tensor) -> Tensor:
         x = x[(None,) * (len(sizes) + 2 - x.dim())]

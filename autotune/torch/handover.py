@@ -14,11 +14,12 @@ from torch.autograd import forward_ad
 from autotune.dtypes import dtype_name
 from autotune.errors import InputError
 from autotune.fusion import parse
+from autotune.runtime.arrays import class_name
 from autotune.runtime.calls import by_problem
 from autotune.runtime.conv_calls import conv_request
-from autotune.runtime.describe_epilogue import axes_to_restore
+from autotune.runtime.describe_epilogue import axes_to_drop, axes_to_restore
 from autotune.runtime.dispatch import dispatch
-from autotune.runtime.requests import SEQUENCES, grouped_request
+from autotune.runtime.requests import SEQUENCES, grouped_request, scale_pair
 from autotune.torch.autograd import apply, is_traced, needs_gradient
 from autotune.torch.call import Call, Values
 from autotune.torch.convolutions import KINDS
@@ -83,7 +84,7 @@ def _as_value(name: str, operand: Any) -> Any:
     if isinstance(operand, Tensor):
         return operand
     if not isinstance(operand, Real | torch.SymFloat | torch.SymInt):
-        raise InputError(f"{name} is a {type(operand).__module__}.{type(operand).__name__}, among PyTorch arrays")
+        raise InputError(f"{name} is a {class_name(operand)}, among PyTorch arrays")
     return float(operand)
 
 
@@ -102,17 +103,13 @@ def _with_matrices(call: Call, values: Values) -> Sequence[Tensor]:
             for axis in axes_to_restore(tuple(others[place].shape), extents, dropped):
                 others[place] = others[place].unsqueeze(axis)
     results = apply(call, (*factors, *others))
-    kept = [[axis for axis in "mn" if axis not in output.over] for output in tree.outputs]
-    return [
-        result.squeeze([axes.index(axis) - len(axes) for axis in dropped if axis in axes])
-        for result, axes in zip(results, kept, strict=True)
-    ]
+    return [y.squeeze(axes_to_drop(output, extents, dropped)) for y, output in zip(results, tree.outputs, strict=True)]
 
 
 def _checked(**inputs: Any) -> tuple[Tensor, ...]:
     for name, each in inputs.items():
         if not isinstance(each, Tensor):
-            raise InputError(f"{name} is a {type(each).__module__}.{type(each).__name__}, among PyTorch arrays")
+            raise InputError(f"{name} is a {class_name(each)}, among PyTorch arrays")
     return tuple(inputs.values())
 
 
@@ -122,7 +119,7 @@ def _one_or_tuple(results: Sequence[Tensor]) -> Any:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def matmul(a: Any, b: Any, options: Options, block_scales: Any, operands: dict[str, Any], out: Any) -> Any:
-    inputs = (*_checked(a=a, b=b), *_scale_pair(block_scales))
+    inputs = (*_checked(a=a, b=b), *scale_pair(block_scales))
     return _one_or_tuple(run(Call("matmul"), inputs, options, operands, out))
 
 
@@ -132,7 +129,7 @@ def grouped_matmul(
 ) -> Any:
     _, arrays, _ = grouped_request(a, b, offsets, options, block_scales, operands, out)  # for its checks
     if type(a) not in SEQUENCES:
-        inputs = (*_checked(a=a, b=b, offsets=offsets), *_scale_pair(block_scales))
+        inputs = (*_checked(a=a, b=b, offsets=offsets), *scale_pair(block_scales))
         return _one_or_tuple(run(Call("grouped_matmul"), inputs, options, operands, out))
     if not (needs_gradient(arrays) or is_traced(a[0])):
         a, b = (a, b) if out else ([autocast(each) for each in side] for side in (a, b))
@@ -162,9 +159,3 @@ def conv(
         scale, bias = (each.reshape(-1, *[1] * (x.dim() - 2)) for each in inputs[2:])
         inputs = (x.to(torch.promote_types(x.dtype, torch.float32)) * scale + bias).relu().to(x.dtype), other
     return _one_or_tuple(run(Call(operation, geometry=tuple(geometry), shape=shape), inputs, options, operands, out))
-
-
-def _scale_pair(block_scales: Any) -> tuple[Tensor, ...]:
-    if block_scales is not None and (type(block_scales) not in SEQUENCES or len(block_scales) != 2):
-        raise InputError("block_scales must be a pair: a's scales and b's")
-    return tuple(block_scales or ())

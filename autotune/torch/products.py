@@ -6,10 +6,8 @@ from torch import Tensor
 from autotune.fusion import parse
 from autotune.fusion.tree import Output
 from autotune.runtime.describe_epilogue import Extents, result_shape
-from autotune.runtime.describe_matmul import describe_grouped, describe_matmul
+from autotune.runtime.describe_matmul import BLOCK_SCALES, describe_grouped, describe_matmul
 from autotune.torch.call import Call, Operation, Step, Values
-
-_SCALES = ("a's block scales", "b's block scales")
 
 
 def extents_of(call: Call, values: Values) -> Extents:
@@ -49,6 +47,6 @@ def _library(call: Call, values: Values) -> Tensor:
 
 
 PRODUCTS = {
-    "matmul": Operation(describe_matmul, ("a", "b"), _SCALES, _result, _gradient, _library),
-    "grouped_matmul": Operation(describe_grouped, ("a", "b", "offsets"), _SCALES, _result, _gradient, _library),
+    "matmul": Operation(describe_matmul, ("a", "b"), BLOCK_SCALES, _result, _gradient, _library),
+    "grouped_matmul": Operation(describe_grouped, ("a", "b", "offsets"), BLOCK_SCALES, _result, _gradient, _library),
 }
