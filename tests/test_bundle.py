@@ -17,10 +17,14 @@ from autotune.cli import build_app
 from autotune.runtime import driver, lookup
 from autotune.runtime.bundle import table_in
 from autotune.runtime.bundling import write_bundle
+from autotune.runtime.planner import plan_for
 from autotune.runtime.table import read_table, update_table
 from autotune.search_spaces import space_for
+from autotune.tuning.verification import Verifier
 from autotune.workloads import read_workloads
+from tests.random_problems import FAMILIES
 from tests.table_helpers import entry
+from tests.test_kernels import drawn
 
 DATA = Path(__file__).parent / "data"
 EPILOGUE = "acc, sum(acc, n)"
@@ -101,6 +105,36 @@ def test_every_kind_of_problem_has_a_kernel_at_every_size(tmp_path, monkeypatch,
         other = problem.resized(m=rng.randrange(1, 50_000), n=n, k=rng.randrange(1, 9000))
         source = product_source(other, autotune.lookup(other, arch=arch).config, arch)
         assert compiler.source_key(source, space.target) in compiler.Bundled.binaries
+
+
+def missing_kernels(cases, path, monkeypatch):
+    """Of the real planner's launches, each case with a bundle of its own. Nothing is compiled or run."""
+    gpu = driver.gpu_at(0)
+    monkeypatch.setattr(gpu, "function", lambda *_: None)
+    monkeypatch.setattr(gpu, "resident_clusters", lambda *_: 4)
+    for problem, config in cases:
+        with monkeypatch.context() as patch:
+            patch.setattr(compiler, "build", lambda source, target: compiler.Binary("", b"", 0, 0, False))
+            write_bundle(Table(entries=(entry(problem, config=config, device=gpu.device),)), path)
+        autotune.load(path, compile=False)
+        compiler.build.cache_clear()
+        try:
+            plan_for(Verifier(problem, np).description, config, gpu)
+        except BuildError:
+            yield problem, config
+        lookup.unload()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_bundle_has_every_pass_that_its_winner_is_planned_with(emulated, tmp_path, monkeypatch, family):
+    cases = [(problem, config) for problem, (config,) in drawn("sm90", family, 3, 1)]
+    assert not list(missing_kernels(cases, tmp_path / "table.bundle", monkeypatch))
+
+
+def test_a_bundle_has_the_pass_that_transposes_block_scales(emulated, tmp_path, monkeypatch):
+    problem = Gemm(m=64, n=128, k=256, dtype="e4m3", scaling="block")
+    config = cost.best_with(problem, driver.describe_device(0), {"transpose_pass": True})
+    assert not list(missing_kernels([(problem, config)], tmp_path / "table.bundle", monkeypatch))
 
 
 def test_the_command_needs_no_gpu_and_its_server_no_compiler(tmp_path):

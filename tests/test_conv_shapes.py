@@ -13,8 +13,9 @@ from autotune.builder import compiler
 from autotune.builder.pool import CompilerPool
 from autotune.builder.product_source import product_source
 from autotune.runtime import driver
-from autotune.runtime.bundling import _image, _pass_sources, _PassSources
+from autotune.runtime.bundling import _DescribedPasses, _sizeless_passes
 from autotune.runtime.dispatch import described
+from autotune.runtime.operands import View
 from autotune.runtime.prepared import request_of
 from autotune.search_spaces import space_for, space_of
 from autotune.workloads import problem_text, read_workloads
@@ -35,7 +36,7 @@ def calls(x, w, dy):
 
 
 def descriptions(problem):
-    for call in calls(*(_image(shape, problem.dtype, True, 0) for shape in problem.shapes)):
+    for call in calls(*(View.channels_last(shape, problem.dtype, 0) for shape in problem.shapes)):
         form, views, _ = request_of(*call, **geometry(problem))
         yield described(form, views)[1]
 
@@ -44,8 +45,8 @@ def kernel_sources(problems, device):
     for description in (each for problem in problems for each in descriptions(problem)):
         config = autotune.lookup(description.problem, device=device).config
         yield product_source(description.problem, config, device.arch)
-        yield from _PassSources(description, device.arch).sources
-        yield from _pass_sources(description.problem, device.arch)
+        yield from _DescribedPasses(description, device.arch).sources
+        yield from _sizeless_passes(description.problem, device.arch)
 
 
 def build_ahead(problems, device):

@@ -16,10 +16,11 @@ from autotune.builder.pool import CompilerPool
 from autotune.builder.product_source import product_source
 from autotune.config import Config
 from autotune.device import Device
+from autotune.dtypes import DTYPES
 from autotune.files import PathLike, write_atomically
 from autotune.problems import Conv, Gemm, Problem
 from autotune.runtime.bundle import Kernels, current_header, kind_of
-from autotune.runtime.describe_conv import NAMES, describe_conv
+from autotune.runtime.describe_conv import ACTIVATION, NAMES, describe_conv
 from autotune.runtime.description import Description
 from autotune.runtime.dispatch import described
 from autotune.runtime.launch import Launch
@@ -31,40 +32,40 @@ from autotune.search_spaces import space_of
 # A fallback is chosen for these sizes. Only topk_softmax makes legality depend on one, and 256 is its widest n.
 TYPICAL_SIZES = {"m": 16384, "n": 256, "k": 1024}
 
+Source = tuple[str, str]  # with its target
+
 
 def write_bundle(table: Table, path: PathLike) -> int:
     """Returns the number of kernels."""
-    sources: set[tuple[str, str]] = set()  # with their targets
-    families: dict[tuple[Problem, str], Device] = {}
     if names := sorted({entry.problem.kernel for entry in table.kernel_entries}):
         warnings.warn(f"the entries of your own kernels are kept without code: {', '.join(names)}", stacklevel=2)
+    sources: set[Source] = set()
+    families: dict[tuple[Problem, str], Device] = {}  # what needs a fallback, on each architecture
     for entry in table.entries:
         space = space_of(entry.device)
         if refusal := space.refusal(entry.problem, entry.config):
             warnings.warn(f"the entry for {entry.problem} is kept without its kernel: {refusal}", stacklevel=2)
         else:
             sources.add((product_source(entry.problem, entry.config, space.arch), space.target))
-        problems = {entry.problem.key: None}
-        for description in _conv_calls(entry.problem) if isinstance(entry.problem, Conv) else ():
-            problems[description.problem.key] = None
-            sources.update((source, space.target) for source in _PassSources(description, space.arch).sources)
-        for problem in problems:
+        calls = list(_conv_calls(entry.problem)) if isinstance(entry.problem, Conv) else []
+        sources.update(
+            (source, space.target) for call in calls for source in _DescribedPasses(call, space.arch).sources
+        )
+        for problem in dict.fromkeys([entry.problem.key, *(call.problem.key for call in calls)]):
             variants = _variants(problem) if isinstance(problem, Gemm) else [problem]
             families.update({(variant, space.arch): entry.device for variant in variants})
     fallbacks: dict[str, list[Config]] = defaultdict(list)
     for (problem, arch), device in families.items():
-        known, space = fallbacks[kind_of(problem)], space_of(device)
-        legal = (config for config in known if space.refusal(problem, config) is None)
-        # A TMA store is worth a config of its own, but alignments of a and b change only the passes.
-        by_tma = space.hardware.has_tma and not problem.gemm.is_misaligned("out")
-        fitting = (each for each in legal if (each.epilogue_schedule == "tma") == by_tma)
-        # The halo loader compiles the image's width in.
-        any_width = {"loader": "tma"} if space.hardware.has_tma and getattr(problem.gemm, "halo", None) else {}
-        if (config := next(fitting, None) or cost.best_with(problem, device, any_width)) not in known:
+        known = fallbacks[kind_of(problem)]
+        if (config := _fallback(problem, device, known)) not in known:
             known.append(config)
-        sources.update(
-            (source, space.target) for source in (product_source(problem, config, arch), *_pass_sources(problem, arch))
-        )
+        needed = product_source(problem, config, arch), *_sizeless_passes(problem, arch)
+        sources.update((source, space_of(device).target) for source in needed)
+    _compile_and_write(table, sources, fallbacks, path)
+    return len(sources)
+
+
+def _compile_and_write(table: Table, sources: set[Source], fallbacks: dict[str, list[Config]], path: PathLike) -> None:
     with CompilerPool() as pool:
         built = pool.map(lambda each: (compiler.source_key(*each), compiler.build(*each)), sorted(sources))
         kernels = Kernels(dict(built), fallbacks)
@@ -77,7 +78,17 @@ def write_bundle(table: Table, path: PathLike) -> int:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)  # undated, so that builds repeat
     write_atomically(path, buffer.getvalue())
-    return len(sources)
+
+
+def _fallback(problem: Problem, device: Device, known: Sequence[Config]) -> Config:
+    """One of those known if it will do, so that problems share kernels."""
+    space, gemm = space_of(device), problem.gemm.for_any_size
+    # A TMA store is worth a config of its own, but alignments of a and b change only the passes.
+    by_tma = space.hardware.has_tma and not gemm.is_misaligned("out")
+    for config in known:
+        if (config.epilogue_schedule == "tma") == by_tma and space.refusal(gemm, config) is None:
+            return config
+    return cost.best_with(gemm, device, {})
 
 
 def _variants(problem: Gemm) -> Iterator[Problem]:
@@ -113,19 +124,16 @@ def _conv_calls(problem: Conv) -> Iterator[Description]:
         settings = type(problem), result, problem.stride, padding, problem.dilation, problem.groups
         for affine_dtype in {problem.dtype, problem.compute_dtype} if problem.input_activation else ("",):
             affine = [View.packed([problem.in_channels], affine_dtype, 0)] * 2 * problem.input_activation
-            inputs = (*names, "input_scale", "input_bias")[: 2 + len(affine)]
+            inputs = (*names, *ACTIVATION)[: 2 + len(affine)]
             form = describe_conv, options, settings, inputs, tuple(each.name for each in tree.operands), 1, 0
             yield described(form, [*views, *affine, *operands])[1]
 
 
 def _image(shape: Sequence[int], dtype: str, channels_last: bool, pointer: int) -> View:
-    if not channels_last:
-        return View.packed(shape, dtype, 0, pointer)
-    last = len(shape) - 1
-    return View.packed((shape[0], *shape[2:], shape[1]), dtype, 0, pointer).permuted([0, last, *range(1, last)])
+    return (View.channels_last if channels_last else View.packed)(shape, dtype, 0, pointer)
 
 
-class _PassSources(Passes):
+class _DescribedPasses(Passes):
     """Notes the kernels around a description's products, where the planner would load them."""
 
     def __init__(self, description: Description, arch: str) -> None:
@@ -137,14 +145,14 @@ class _PassSources(Passes):
         self.sources.append(source)
 
 
-def _pass_sources(problem: Problem, arch: str) -> Iterator[str]:
+def _sizeless_passes(problem: Problem, arch: str) -> Iterator[str]:
+    """Every pass whose source depends on types alone, whether or not some config's plan would run it."""
     yield pass_source.fill_source(arch)
-    yield pass_source.repack_source(arch, problem.element_bytes)
+    for element_bytes in {dtype.size for dtype in DTYPES.values()}:  # of factors, widened ones and scales
+        yield pass_source.repack_source(arch, element_bytes)
     if scaling := problem.gemm.micro_scaling:
         yield pass_source.widen_source(arch, problem.dtype, scaling)
     for output in problem.tree.outputs:
         if output.reduce:
-            yield pass_source.reduce_source(arch, output.reduce, problem.compute_dtype, problem.output_dtype(output))
-            yield pass_source.reduce_source(
-                arch, output.reduce, problem.compute_dtype, problem.compute_dtype
-            )  # of a phase
+            for result_dtype in (problem.output_dtype(output), problem.compute_dtype):  # a phase's result stays wide
+                yield pass_source.reduce_source(arch, output.reduce, problem.compute_dtype, result_dtype)
