@@ -1,7 +1,6 @@
 """Faults, each really caused in a worker process."""
 
 import errno
-import os
 import random
 import signal
 import subprocess
@@ -12,7 +11,7 @@ from pathlib import Path
 import optuna
 import pytest
 
-from autotune.files import remove_abandoned_drafts, write_atomically
+from autotune.files import write_atomically
 from autotune.report import write_report
 from autotune.report.measurements import read_measurements
 from autotune.runtime.table import read_table
@@ -170,15 +169,23 @@ def test_after_kill_9_at_any_moment_the_files_are_whole_and_the_job_resumes_with
     assert len(old.table().entries) == len(read_measurements(old.measurements_path)) == 4
 
 
-def test_a_draft_that_is_being_written_and_a_users_file_are_not_removed(tmp_path, monkeypatch):
-    kept = [tmp_path / name for name in (".notes.tmp", ".0123456789abcdef.tmp")]  # the second is not yet locked
-    kept[0].write_text("mine"), kept[1].touch()
-    monkeypatch.setattr(os, "fsync", lambda descriptor: remove_abandoned_drafts(tmp_path))
-    write_atomically(tmp_path / "file", b"data")
-    assert set(tmp_path.iterdir()) == {*kept, tmp_path / "file"}
-    os.utime(kept[1], (0, 0))
-    remove_abandoned_drafts(tmp_path)
-    assert not kept[1].exists()
+@pytest.mark.parametrize("moment, live_drafts", [("os.fsync", 1), ("fcntl.flock", 0)])
+def test_a_write_removes_abandoned_drafts_and_harms_no_other_write(tmp_path, monkeypatch, moment, live_drafts):
+    """A second writer comes once the first has locked its draft, or just before."""
+    (tmp_path / ".notes.tmp").write_text("mine")
+    names = set()
+
+    def second_writer(*_):
+        monkeypatch.undo()
+        (tmp_path / ".0123456789abcdef.tmp").touch()
+        write_atomically(tmp_path / "second", b"2")
+        names.update(path.name for path in tmp_path.iterdir())
+
+    monkeypatch.setattr(moment, second_writer)
+    write_atomically(tmp_path / "first", b"1")
+    assert len(names - {".notes.tmp", "second"}) == live_drafts
+    files = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert files == {".notes.tmp": "mine", "first": "1", "second": "2"}
 
 
 @pytest.mark.parametrize("name", ["table.json", "measurements.json"])

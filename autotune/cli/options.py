@@ -55,7 +55,7 @@ def print_columns(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Non
     table = Table(box=None, pad_edge=False)
     for heading in headings:
         number = heading.startswith(">")
-        table.add_column(heading.lstrip(">"), justify="right" if number else "left", overflow="fold")
+        table.add_column(heading.lstrip(">"), justify="right" if number else "left", overflow="fold", no_wrap=number)
     for row in rows:
         table.add_row(*row)
     plain_console().print(table)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.options import plain_console
+from autotune.cli.options import plain_console, print_columns, ratio_text
 from autotune.cli.workload import SeparateProjections, TensorParallel, Tokens, Workloads, rows_from
 
 if TYPE_CHECKING:
@@ -89,29 +89,23 @@ def _has_gpu() -> bool:
 
 
 def _print_winners(result: "JobResult", replayed: bool) -> None:
-    from rich.table import Column, Table
-
-    from autotune.tuning.directory import best_library
     from autotune.workloads import problem_text
 
-    console = plain_console()
-    texts = (Column(title, overflow="fold") for title in ("problem", "winner"))
-    figures = (Column(title, justify="right", no_wrap=True) for title in ("time µs", "library µs", "ratio"))
-    table = Table(*texts, *figures, box=None, pad_edge=False)
-    ratios = []
+    if not result.records:
+        return
+    rows, ratios = [], []
     for record in result.records:
         cells = ["none", "-", "-", "-"]
         if winner := record.winner:
             cells[:2] = str(winner.config), f"{winner.time.median_us:.2f}"
-            if library_us := best_library(record)[1]:
-                ratios.append(library_us / winner.time.median_us)
-                cells[2:] = f"{library_us:.2f}", f"{ratios[-1]:.2f}x"
-        table.add_row(problem_text(record.problem), *cells)
-    if not result.records:
-        return
+            if (library := record.best_library[1]) and library.median_us:
+                ratios.append(library.median_us / winner.time.median_us)
+                cells[2:] = f"{library.median_us:.2f}", ratio_text(ratios[-1])
+        rows.append((problem_text(record.problem), *cells))
     devices = ", ".join(dict.fromkeys(record.device.name for record in result.records))
+    console = plain_console()
     console.print(f"Times replayed from a recording on {devices}" if replayed else f"Measured on {devices}")
-    console.print(table)
+    print_columns(("problem", "winner", ">time µs", ">library µs", ">ratio"), rows)
     label = " (replayed)" if replayed else ""
     if ratios:
         mean = statistics.geometric_mean(ratios)

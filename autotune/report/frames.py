@@ -43,9 +43,8 @@ def problem_frame(records: Sequence[Record]) -> pd.DataFrame:
 def _problem_row(record: Record) -> dict[str, object]:
     problem, winner = record.problem, record.winner
     product = None if isinstance(problem, KernelProblem) else problem
-    libraries = record.final.libraries if record.final else {}
-    library = min(libraries, key=lambda name: libraries[name].median_us, default="")
-    ours, theirs = winner.time if winner else _UNTIMED, libraries.get(library, _UNTIMED)
+    library, library_time = record.best_library
+    ours, theirs = winner.time if winner else _UNTIMED, library_time or _UNTIMED
     return {
         "name": one_line(record.name),
         "problem": problem_text(problem),

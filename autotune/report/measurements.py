@@ -42,7 +42,7 @@ class Final(msgspec.Struct, frozen=True, omit_defaults=True):
     other_load: str = ""  # signs of other work on the GPU, during the trials or the final
 
 
-class Trial(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Trial(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     config: AnyConfig
     outcome: Outcome = "ok"  # "pruned" is right, but so slow that its timing stopped early
     time_us: NonNegative | None = None  # for "ok" and "pruned"
@@ -71,6 +71,13 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def other_load(self) -> str:
         return self.final.other_load if self.final else ""
+
+    @property
+    def best_library(self) -> tuple[str, Timing | None]:
+        """The fastest library route in the final, and its time."""
+        libraries = self.final.libraries if self.final else {}
+        name = min(libraries, key=lambda route: libraries[route].median_us, default="")
+        return name, libraries.get(name)
 
 
 class _Header(msgspec.Struct):

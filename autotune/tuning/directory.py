@@ -8,20 +8,12 @@ from pathlib import Path
 from filelock import FileLock
 from msgspec.structs import replace
 
-from autotune.files import remove_abandoned_drafts
 from autotune.problems import KernelProblem
 from autotune.report import measurements
 from autotune.report.measurements import Finalist, Record, read_measurements, write_measurements
 from autotune.runtime.table import Entry, KernelEntry, Table, read_table, update_table
 
 WRITING_SHARE = 0.05  # of the job's time, at most
-
-
-def best_library(record: Record) -> tuple[str, float | None]:
-    """The fastest library route in the final, and its time."""
-    libraries = record.final.libraries if record.final else {}
-    name = min(libraries, key=lambda route: libraries[route].median_us, default="")
-    return name, libraries[name].median_us if name else None
 
 
 class RunDirectory:
@@ -40,8 +32,6 @@ class RunDirectory:
 
     def create(self) -> None:
         (self.path / ".locks").mkdir(parents=True, exist_ok=True)
-        for folder in (self.path, self.path / "plots"):
-            remove_abandoned_drafts(folder)
 
     def lock(self, name: str) -> FileLock:
         return FileLock(self.path / ".locks" / name)
@@ -82,7 +72,7 @@ class RunDirectory:
 
 
 def _entry(record: Record, winner: Finalist) -> Entry:
-    library, library_us = best_library(record)
+    library, theirs = record.best_library
     kind: Callable[..., Entry] = KernelEntry if isinstance(record.problem, KernelProblem) else Entry
     return kind(
         problem=record.problem,
@@ -92,7 +82,7 @@ def _entry(record: Record, winner: Finalist) -> Entry:
         time_us=winner.time.median_us,
         spread_us=winner.time.spread_us,
         time_without_dependent_launch_us=winner.time_without_dependent_launch.median_us,
-        library_us=library_us,
+        library_us=theirs.median_us if theirs else None,
         library=library,
         replayed=record.replayed,
     )

@@ -1,5 +1,6 @@
 """The default sampler: the cost model, corrected by the trials so far, and then the leaders' variations."""
 
+import heapq
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -36,8 +37,9 @@ def problem_distance(first: AnyProblem, second: AnyProblem) -> float:
     if type(first) is not type(second):
         return math.inf
     return sum(
-        abs(math.log2(max(a, 1) / max(b, 1))) if type(a) is type(b) is int else 2.0 * (a != b)
+        abs(math.log2(max(a, 1) / max(b, 1))) if type(a) is type(b) is int else 2.0
         for a, b in zip(astuple(first), astuple(second), strict=True)
+        if a != b
     )
 
 
@@ -107,10 +109,11 @@ class GuidedSampler(ConfigSampler):
         return {kind for kind, count in tries.items() if count >= PATIENCE}
 
     def _borrow(self) -> AnyConfig | None:
-        winners = {problem: config for problem, config in dict(self._winners).items() if problem != self.task.problem}
+        winners = dict(self._winners)
+        winners.pop(self.task.problem, None)
         for problem in winners.keys() - self._distances.keys():
             self._distances[problem] = problem_distance(self.task.problem, problem)
-        nearest = sorted(winners, key=self._distances.__getitem__)[:SIMILAR_PROBLEMS]
+        nearest = heapq.nsmallest(SIMILAR_PROBLEMS, winners, key=self._distances.__getitem__)
         configs = self.axes.covered(self.untried(winners[problem] for problem in nearest))
         return next(filter(self.task.is_legal, configs), None)
 

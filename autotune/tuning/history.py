@@ -34,13 +34,11 @@ def study_name(assignment: Assignment) -> str:
 
 
 def optuna_trial(trial: Trial, axes: Axes) -> FrozenTrial:
-    return optuna.create_trial(
-        state=STATES.get(trial.outcome, TrialState.FAIL),
-        value=trial.time_us,
-        params=axes.params(trial.config),
-        distributions=axes.distributions,
-        user_attrs={"result": msgspec.to_builtins(trial)},
-    )
+    state = STATES.get(trial.outcome, TrialState.FAIL)
+    frozen = optuna.create_trial(state=state, value=trial.time_us, user_attrs={"result": msgspec.to_builtins(trial)})
+    # Given these, create_trial would compare every choice of every axis with itself. The study validates them.
+    frozen.params, frozen.distributions = axes.params(trial.config), axes.distributions
+    return frozen
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """An Optuna journal that outlives kill -9 and a full disk. Optuna's own file backend can read it."""
 
 import fcntl
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import BaseJournalBackend
 
@@ -42,15 +42,15 @@ class Journal(BaseJournalBackend):
             file.seek(self._offsets[-1])
             for line in takewhile(lambda line: line.endswith(b"\n"), file):
                 try:
-                    log = json.loads(line)
+                    log = msgspec.json.decode(line, type=dict)
                     logs.append({key: value for key, value in log.items() if key not in UNREAD_FIELDS})
-                except (ValueError, AttributeError):
+                except ValueError:
                     raise InputError(f"line {len(self._offsets)} of {FILE_NAME} is damaged: delete the file") from None
                 self._offsets.append(self._offsets[-1] + len(line))
         return logs
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
-        data = "".join(json.dumps(log, separators=(",", ":")) + "\n" for log in logs).encode()
+        data = b"".join(msgspec.json.encode(log) + b"\n" for log in logs)
         with self._locked() as size:
             unread = os.pread(self._descriptor, max(size - self._offsets[-1], 0), self._offsets[-1])
             whole_bytes = self._offsets[-1] + unread.rfind(b"\n") + 1

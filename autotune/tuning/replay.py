@@ -27,10 +27,11 @@ class ReplayTask:
         self._recording = recording
         # Sorted, so that the recorded search's order gives the replayed one no hint.
         self._trials = {each.config: each for each in sorted(recording.trials, key=lambda each: each.config)}
+        fields = axis_values(next(iter(self._trials)))
+        self._axes = {axis: sorted({getattr(config, axis) for config in self._trials}) for axis in fields}
 
     def axes(self) -> dict[str, list[Any]]:
-        fields = axis_values(next(iter(self._trials)))
-        return {axis: sorted({getattr(config, axis) for config in self._trials}) for axis in fields}
+        return self._axes
 
     def candidates(self) -> list[AnyConfig]:
         return list(self._trials)

@@ -5,7 +5,7 @@ import random
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from optuna import Study
 from optuna.distributions import BaseDistribution, CategoricalDistribution
@@ -20,14 +20,28 @@ RUNNING = None
 FAILED = math.inf
 
 
+class SharedDistribution(CategoricalDistribution):
+    """One object for all the trials in memory. Optuna would copy and compare its hundreds of choices at every step."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or super().__eq__(other)
+
+    __hash__ = CategoricalDistribution.__hash__
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
 class Axes:
     """A task's axes as Optuna's parameters: one fixed distribution each, over the values' names."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, kind: type[CategoricalDistribution] = CategoricalDistribution) -> None:
+        """Optuna's journals and databases hold only its own kinds of distribution."""
         self._names = {axis: {value: axis_text(value) for value in values} for axis, values in task.axes().items()}
         self.distributions: dict[str, BaseDistribution] = {
-            axis: CategoricalDistribution(tuple(names.values())) for axis, names in self._names.items()
+            axis: kind(tuple(names.values())) for axis, names in self._names.items()
         }
+        self.searched = {axis: values for axis, values in self.distributions.items() if not values.single()}
 
     def params(self, config: AnyConfig) -> dict[str, str]:
         return {axis: names[getattr(config, axis)] for axis, names in self._names.items()}
@@ -47,7 +61,7 @@ class ConfigSampler(BaseSampler):
 
     def __init__(self, task: Task, seed: int) -> None:
         self.task, self.seed = task, seed
-        self.axes = Axes(task)
+        self.axes = Axes(task, SharedDistribution)
         self.times_us: dict[AnyConfig, float | None] = {}  # or RUNNING, or FAILED
         self.chosen: AnyConfig
 
@@ -69,7 +83,7 @@ class ConfigSampler(BaseSampler):
         self.times_us[self.chosen] = RUNNING
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return self.axes.distributions
+        return self.axes.searched
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
@@ -127,6 +141,5 @@ class TpeSampler(RandomSampler):
         return {config: frozenset(self.axes.params(config).items()) for config in self._order}
 
     def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
-        space = {axis: values for axis, values in self.axes.distributions.items() if not values.single()}
-        proposal = set(self._tpe.sample_relative(study, trial, space).items())  # empty during TPE's random start
+        proposal = set(self._tpe.sample_relative(study, trial, self.axes.searched).items())  # empty in its random start
         return max(self.untried(self._order), key=lambda config: len(proposal & self._params[config]))

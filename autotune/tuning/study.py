@@ -27,7 +27,7 @@ class ProblemStudy:
         """The next config to measure, or None if there is none until more trials have ended."""
         if not self.sampler.has_next():
             return None
-        running = self._study.ask(self.sampler.axes.distributions)
+        running = self._study.ask(self.sampler.axes.searched)
         self._running[self.sampler.chosen] = running
         return self.sampler.chosen
 

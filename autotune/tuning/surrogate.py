@@ -91,7 +91,8 @@ class Surrogate:
 
         residuals = np.log(list(ended.values())) - log_estimates[rows[: len(ended)]]
         failed = np.isinf(residuals)
-        residuals[failed] = FAILURE_PENALTY + (0 if failed.all() else np.median(residuals[~failed]))
+        if failed.any():
+            residuals[failed] = FAILURE_PENALTY + (0 if failed.all() else np.median(residuals[~failed]))
         noise = np.full(len(tried), NOISE_DEVIATION**2)
         noise[: len(ended)][failed] = (FAILURE_PENALTY / 2) ** 2
 

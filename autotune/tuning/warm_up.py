@@ -7,8 +7,8 @@ from functools import cache, partial
 
 import cupy
 import numpy
-from cupy.cuda import nvrtc
 
+from autotune.builder.compiler import compiler_version
 from autotune.tuning.arena import any_set
 
 
@@ -37,7 +37,7 @@ def warm_up(meanwhile: Callable[[], object]) -> None:
         partial(cupy.multiply, 1.0, f64),
         lambda: cupy.random.default_rng(0).integers(0, 2, 4, dtype=numpy.uint32),
     ]
-    nvrtc.getVersion()  # loads NVRTC, which two threads must not do at once
+    compiler_version()  # loads NVRTC, which two threads must not do at once
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = [pool.submit(operation) for operation in reversed(operations)]
         meanwhile()
