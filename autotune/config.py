@@ -42,13 +42,14 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, order=True, cache_hash=T
     transpose_pass: bool = False
     realign: bool = False
     resident_b: bool = False
-    raster: Literal["along_m", "along_n"] = "along_m"
+    raster: Literal["along_m", "along_n", "along_batch"] = "along_m"
     swizzle: Extent = 1
     decomposition: Literal["data_parallel", "split_k", "hybrid"] = "data_parallel"
     splits: Extent = 1
     sum_pass: bool = False
     fetch_ahead: Extent = 1
     l2_prefetch: Annotated[int, msgspec.Meta(ge=0, le=64)] = 0
+    l2_promotion: Literal[128, 256] = 256
     dependent_launch: bool = True
     late_dependents: bool = False
 

@@ -56,8 +56,10 @@ def expected_tiling(footprint: Footprint) -> Tiling:
 
 def used_wave(config: Config, tiling: Tiling, wave: int) -> int:
     """Of the clusters that could run at once. In whole rows of tiles, each keeps to one column, and so to one b."""
-    whole_rows = config.resident_b and config.scheduler == "static_persistent" and tiling.total > wave >= tiling.tiles_n
-    return wave - wave % tiling.tiles_n if whole_rows else wave
+    if not (config.resident_b and config.scheduler == "static_persistent" and tiling.total > wave):
+        return wave
+    row = tiling.total // tiling.tiles_m if config.raster == "along_batch" else tiling.tiles_n
+    return wave // row * row or wave
 
 
 def split_of(config: Config, tiling: Tiling, wave: int) -> Split:

@@ -76,7 +76,7 @@ struct Schedule {
   void* partial_sums;
   int tiles_m, tiles_n, k_tiles;  // in whole clusters
   int batches;                    // or groups
-  int along_n, swizzle;
+  int along_n, along_batch, swizzle;
   int split_tiles, split_units;  // stream-K shares the first split_tiles among split_units
   int l2_prefetch, prefetches_a;  // K tiles of one factor to fetch while the previous kernel ends
   int late_dependents;            // the next kernel may start only once this one's loads are issued

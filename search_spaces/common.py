@@ -49,7 +49,7 @@ class CommonSpace(Space):
             "epilogue_schedule": self.epilogue_schedules,
             "swap": [False, True],
             "transpose_pass": [False, True],
-            "raster": ["along_m", "along_n"],
+            "raster": ["along_m", "along_n", "along_batch"],
             "swizzle": SWIZZLES,
             "decomposition": ["data_parallel", "split_k", "hybrid"],
             "splits": [1, *SPLITS],
@@ -93,7 +93,8 @@ class CommonSpace(Space):
         fields.setdefault("stages", 2)
         tiling = expected_tiling(shaped)
         if shaped.config.resident_b:  # then a cluster's tiles lie in one column
-            fields = {"raster": "along_n", "swizzle": 1, **fields}
+            few_columns = 1 < problem.batch <= device.usable_sms // max(4 * tiling.tiles_n, 1)
+            fields = {"raster": "along_batch" if few_columns else "along_n", "swizzle": 1, **fields}
         fields.setdefault("raster", "along_m" if tiling.tiles_n > tiling.tiles_m else "along_n")
         fields.setdefault("swizzle", _auto_swizzle(tiling))
         if fields["scheduler"] == "stream_k":

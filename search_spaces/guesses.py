@@ -54,6 +54,7 @@ def variations(footprint: Footprint, device: Device, refit: Choices) -> Iterator
             yield from ({"raster": raster, "swizzle": swizzle} for swizzle in SWIZZLES if swizzle < 2 * breadth)
     elif min(tiling.tiles_m, tiling.tiles_n) > 1:
         yield from ({"raster": raster, "swizzle": 1} for raster in ("along_m", "along_n"))
+    yield {"raster": "along_batch", "swizzle": 1}
     yield from ({"stages": stages} for stages in {None, config.stages - 1, config.stages * 2 // 3, config.stages // 2})
     yield {"transpose_pass": not config.transpose_pass} if footprint.problem.element_bytes != 2 else {}
     if config.scheduler == "stream_k":

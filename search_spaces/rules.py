@@ -251,6 +251,10 @@ def unused_axis(problem: Gemm, config: Config, footprint: Footprint, hardware: H
         return f"{config.scheduler} with {config.loader} has no use for l2_prefetch"
     if config.late_dependents and not config.l2_prefetch:
         return "late_dependents times the next kernel's l2_prefetch, and this config has none"
+    if config.l2_promotion != 256 and footprint.multistage:
+        return "l2_promotion is of no use without TMA"
+    if config.raster == "along_batch" and (problem.batch < 2 or problem.ragged_axis):
+        return "along_batch needs a batch, or a convolution's groups"
     if config.fetch_ahead > 1 and not footprint.queued:
         return f"{config.scheduler} with {config.loader} has no use for fetch_ahead"
     if config.epilogue_stages not in {"direct": (2,), "staged": (1, 2)}.get(

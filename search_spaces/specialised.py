@@ -32,6 +32,7 @@ class Specialised(CommonSpace):
             "cluster_k": [1, *guesses.CLUSTER_KS * clusters],
             "fetch_ahead": [1, 2, 4],
             "l2_prefetch": guesses.L2_PREFETCHES,
+            "l2_promotion": [128, 256],
             "dependent_launch": [True, False],
             "late_dependents": [False, True],
             "sum_pass": [False, True],

@@ -161,6 +161,7 @@ def variations(problem: Gemm, device: Device, hardware: Hardware, config: Config
         for depth in L2_PREFETCHES[1:]:
             late = {"l2_prefetch": depth, "late_dependents": True}
             yield from (late, late | {"stages": None, "carveout": half_an_sm(hardware)})
+    yield from ({"l2_promotion": size} for size in (128, 256))
     yield {"sum_pass": not config.sum_pass}
     yield {"resident_b": not config.resident_b, "stages": None, "raster": None, "swizzle": None}
     yield {"dependent_launch": not config.dependent_launch}

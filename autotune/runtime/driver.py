@@ -152,11 +152,12 @@ def encode_tiled_map(
     stride_bytes: Sequence[int],
     box: Sequence[int],
     swizzle: int,
+    promotion: int,
 ) -> Any:
     """Writes a map at a 64-byte aligned host address, and returns the handle by which its base is replaced."""
     cuda = api()
     shape = [cuda.cuuint32_t(side) for side in box], [cuda.cuuint32_t(1)] * len(extents)
-    return _encode(cuda.cuTensorMapEncodeTiled, address, element_type, extents, stride_bytes, shape, swizzle)
+    return _encode(cuda.cuTensorMapEncodeTiled, address, element_type, extents, stride_bytes, shape, swizzle, promotion)
 
 
 def encode_im2col_map(
@@ -166,11 +167,12 @@ def encode_im2col_map(
     stride_bytes: Sequence[int],
     axes: Sequence[tuple[int, int, int]],
     box: tuple[int, int],
+    promotion: int,
 ) -> Any:
     """`axes` has each spatial axis's lower corner, upper corner and stride; `box` is (channels, pixels)."""
     cuda, (lower, upper, strides) = api(), zip(*axes, strict=True)
     shape = list(lower), list(upper), *box, [cuda.cuuint32_t(stride) for stride in (1, *strides, 1)]
-    return _encode(cuda.cuTensorMapEncodeIm2col, address, element_type, extents, stride_bytes, shape, 128)
+    return _encode(cuda.cuTensorMapEncodeIm2col, address, element_type, extents, stride_bytes, shape, 128, promotion)
 
 
 def _encode(
@@ -181,6 +183,7 @@ def _encode(
     stride_bytes: Sequence[int],
     shape: Sequence[Any],
     swizzle: int,
+    promotion: int,
 ) -> Any:
     cuda = api()
     encoded = checked(
@@ -193,7 +196,7 @@ def _encode(
             *shape,
             cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cuda.CUtensorMapSwizzle, "CU_TENSOR_MAP_SWIZZLE_" + (f"{swizzle}B" if swizzle > 16 else "NONE")),
-            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            getattr(cuda.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{promotion}B"),
             cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     )

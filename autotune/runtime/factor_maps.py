@@ -7,6 +7,7 @@ from typing import Any
 
 from autotune.arithmetic import ceil_div
 from autotune.builder import params
+from autotune.config import Config
 from autotune.errors import InputError
 from autotune.footprint import LINE_CLASSES, UNIT_BYTES, Footprint, repacked_factors, strip_bytes
 from autotune.problems import SCALE_BLOCK
@@ -18,21 +19,31 @@ from autotune.runtime.launch import Launch
 from autotune.runtime.passes import Passes
 
 
-def set_map(launch: Launch, tensor_map: Any, lines: Lines, inner: int, outer: int, element_type: str = "") -> None:
+def set_map(
+    launch: Launch, tensor_map: Any, lines: Lines, box: tuple[int, int], config: Config, element_type: str = ""
+) -> None:
     """For boxes that fill `outer` lines of `inner` elements, strip by strip."""
-    size = lines.matrix.element_bytes
+    (inner, outer), size = box, lines.matrix.element_bytes
     strip = strip_bytes(inner * size)
-    _encode_map(launch, tensor_map, lines, (strip // size, outer, 1), strip, element_type)
+    _encode_map(launch, tensor_map, lines, (strip // size, outer, 1), strip, config, element_type)
 
 
 def _encode_map(
-    launch: Launch, tensor_map: Any, lines: Lines, box: Sequence[int], swizzle: int, element_type: str = ""
+    launch: Launch,
+    tensor_map: Any,
+    lines: Lines,
+    box: Sequence[int],
+    swizzle: int,
+    config: Config,
+    element_type: str = "",
 ) -> None:
     matrix, size = lines.matrix, lines.matrix.element_bytes
     extents = lines.inner, lines.outer, max(lines.batches, 1) if matrix.stride_batch else 1
     strides = matrix.stride_m * size, (matrix.stride_batch or matrix.stride_m) * size
     element_type = element_type or f"UINT{8 * size}"
-    handle = driver.encode_tiled_map(ctypes.addressof(tensor_map), element_type, extents, strides, box, swizzle)
+    handle = driver.encode_tiled_map(
+        ctypes.addressof(tensor_map), element_type, extents, strides, box, swizzle, config.l2_promotion
+    )
     launch.maps.append((handle, matrix.slot, matrix.offset))
 
 
@@ -55,15 +66,17 @@ def set_factors(launch: Launch, block: Any, product: Product, footprint: Footpri
         elif footprint.multistage:
             _set_gathered_lines(launch, params.Lines.from_buffer(tensor_maps[side]), lines)
         else:
-            set_map(launch, tensor_maps[side], lines, *boxes[side], element_type)
+            set_map(launch, tensor_maps[side], lines, boxes[side], config, element_type)
 
     if product.patches and (side := footprint.patches_side) is not None:
         if footprint.gathers:
             _set_gathered_image(launch, params.Image.from_buffer(tensor_maps[side]), product.patches.image, footprint)
         elif halo := footprint.halo:
-            _set_patches(launch, block.map_a, _as_rows(product.patches, halo), footprint.run_lines, element_type)
+            _set_patches(
+                launch, block.map_a, _as_rows(product.patches, halo), footprint.run_lines, config, element_type
+            )
         else:
-            _set_patches(launch, tensor_maps[side], product.patches, boxes[side][1], element_type)
+            _set_patches(launch, tensor_maps[side], product.patches, boxes[side][1], config, element_type)
         _set_geometry(block.geometry, product.patches)
         set_lines(1 - side, product.patches.other)
         if footprint.redoes_nan_sums:
@@ -128,7 +141,7 @@ def _set_skewed_lines(launch: Launch, block: Any, lines: Lines, footprint: Footp
         (block.map_a, block.tensor_maps[-1]), (all_classes, (longer, rows + 1) if longer else all_classes), strict=True
     ):
         joined = Lines(aligned, count, lead + (classes - 1) * pitch + lines.inner, lines.batches)
-        _encode_map(launch, tensor_map, joined, box, swizzle=0)
+        _encode_map(launch, tensor_map, joined, box, 0, footprint.config)
 
 
 def loader_activation(image: Image, footprint: Footprint) -> Unactivated | None:
@@ -169,7 +182,9 @@ def _as_rows(patches: Patches, halo: Halo) -> Patches:
     return patches._replace(image=image, axes=[*patches.axes[:-1], row])
 
 
-def _set_patches(launch: Launch, tensor_map: Any, patches: Patches, pixels: int, element_type: str) -> None:
+def _set_patches(
+    launch: Launch, tensor_map: Any, patches: Patches, pixels: int, config: Config, element_type: str
+) -> None:
     (start, extents, strides, _), axes = patches.image, patches.axes[::-1]
     handle = driver.encode_im2col_map(
         ctypes.addressof(tensor_map),
@@ -178,6 +193,7 @@ def _set_patches(launch: Launch, tensor_map: Any, patches: Patches, pixels: int,
         [stride * start.element_bytes for stride in strides],
         [(axis.lower, axis.upper, axis.stride) for axis in axes],
         (128 // start.element_bytes, pixels),
+        config.l2_promotion,
     )
     launch.maps.append((handle, start.slot, start.offset))
 

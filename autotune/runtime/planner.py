@@ -146,7 +146,7 @@ class _Planner:
             lines, inner, outer = Lines(matrix, product.m, product.n, product.batch), chunk_n, BAND
             if self.config.swap:
                 lines, inner, outer = Lines(matrix.transposed, product.n, product.m, product.batch), BAND, chunk_n
-            set_map(launch, tensor_map, lines, inner, outer)
+            set_map(launch, tensor_map, lines, (inner, outer), self.config)
         if self.problem.out_layout == "strided":
             for number, matrix in enumerate(tensors):
                 for axis, axes in enumerate(
@@ -177,7 +177,8 @@ class _Planner:
         tiling = tile_counts(footprint, first.m, first.n, first.k, first.batch)
         schedule.tiles_m, schedule.tiles_n, schedule.k_tiles = tiling[:3]
         schedule.batches = len(products) if self.problem.ragged_axis == "list" else first.batch
-        schedule.along_n, schedule.swizzle = config.raster == "along_n", config.swizzle
+        schedule.along_n, schedule.along_batch = config.raster != "along_m", config.raster == "along_batch"
+        schedule.swizzle = config.swizzle
         schedule.l2_prefetch, schedule.late_dependents = config.l2_prefetch, config.late_dependents
         assert footprint.resident_k_tiles in (0, tiling.k_tiles)
         # The larger factor, unless a pass is still writing it.

@@ -41,7 +41,8 @@ INLINE Work whole_tile(const Params& params, u32 tile) {
   work.k_end = schedule.k_tiles;
   work.k_origin = product.k ? 0 : -TILE_K * schedule.k_tiles;
   work.m_end = product.m, work.n_end = product.n;
-  if (tile >= tiles) work.batch = tile / tiles;
-  place_tile(work, tile - work.batch * tiles, schedule.tiles_m, schedule.tiles_n, schedule);
+  if (schedule.along_batch) work.batch = tile % schedule.batches, tile /= schedule.batches;
+  else if (tile >= tiles) work.batch = tile / tiles, tile %= tiles;
+  place_tile(work, tile, schedule.tiles_m, schedule.tiles_n, schedule);
   return work;
 }
