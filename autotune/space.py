@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Any, ClassVar
 
@@ -64,10 +64,6 @@ class Space(ABC):
         """Whether a winner may be borrowed by another model of GPU with this architecture."""
 
     @abstractmethod
-    def stage_counts(self, footprint: Footprint) -> range:
-        """The legal ones."""
-
-    @abstractmethod
     def resident_clusters(self, footprint: Footprint, device: Device) -> int:
         """An estimate for use without a GPU; a launch asks the driver."""
 
@@ -94,11 +90,21 @@ class Space(ABC):
 
     def resolve(self, problem: Problem, device: Device, choices: Choices) -> Config:
         """The legal config with these choices. If there is none, raises the refusal that came closest to one."""
-        refusals = []
+        return next(self._resolutions(problem, device, choices))
+
+    def _resolutions(self, problem: Problem, device: Device, choices: Choices) -> Iterator[Config]:
+        """The first legal completion, and then each legal fall-back that has room for more stages."""
+        refusals, most_stages = [], 0
         for config in self.completions(summed_by(problem, choices.get("mainloop")), device, choices):
-            if (refusal := self.refusal(problem, config)) is None:
-                return config
-            refusals.append(refusal)
+            if config.stages <= most_stages:
+                continue
+            if refusal := self.refusal(problem, config):
+                refusals.append(refusal)
+            else:
+                most_stages = config.stages
+                yield config
+        if most_stages:
+            return
         order = [rule.__name__ for rule in self.rules]
         refusal = max(reversed(refusals), key=lambda each: order.index(each.rule))
         if refusal.rule == "shared_memory" and choices.get("carveout") and "stages" not in choices:
@@ -117,34 +123,35 @@ class Space(ABC):
         )
         levels = [tuple(first), *((name,) for name in (*WARP_AXES, *CLUSTER_AXES) if name in axes)]
 
-        def with_stages(config: Config, choices: Choices) -> Iterator[Config]:
-            counts = self.stage_counts(Footprint(problem, config))
-            yield from (
-                replace(config, stages=count) for count in axes["stages"] if counts.start <= count <= config.stages
-            )
-            # More than auto gives may still fit with a fall-back, but would reach into a carve-out.
-            with suppress(RefusedError):
-                for count in () if "carveout" in pinned else axes["stages"]:
-                    if count > config.stages:
-                        yield self.resolve(problem, device, {**choices, "stages": count})
+        def with_stages(choices: Choices) -> list[Config]:
+            # With a carve-out, only the counts up to what auto gives.
+            configs = list(islice(self._resolutions(problem, device, choices), 1 if "carveout" in pinned else None))
+            legal, fewest = [], Footprint(problem, configs[0]).fewest_stages
+            for config in configs:
+                legal += [replace(config, stages=count) for count in axes["stages"] if fewest <= count <= config.stages]
+                fewest = config.stages + 1
+            return legal
 
-        def descend(choices: Choices, depth: int) -> Iterator[Config]:
+        def descend(choices: dict[str, Any], depth: int, above: Config | None) -> Iterator[Config]:
             beneath = len(axes["stages"]) * prod(len(axes[name]) for level in levels[depth + 1 :] for name in level)
             for values in product(*(axes[name] for name in levels[depth])):
-                chosen = {**choices, **dict(zip(levels[depth], values, strict=True))}
+                added = dict(zip(levels[depth], values, strict=True))
                 try:
-                    config = self.resolve(problem, device, chosen)
-                except RefusedError as refusal:
-                    rejected[refusal.rule] += beneath
-                    continue
-                if depth + 1 < len(levels):
-                    yield from descend(chosen, depth + 1)
-                    continue
-                legal = list(with_stages(config, chosen))
-                rejected["shared_memory"] += beneath - len(legal)
-                yield from legal
+                    # Most refusals are a cluster's. No fall-back escapes that rule, so none need be tried.
+                    if above and levels[depth][0] in CLUSTER_AXES:
+                        refusal = self.refusal(problem, replace(above, **added))
+                        if refusal and refusal.rule == "cluster":
+                            raise refusal
+                    if depth + 1 < len(levels):
+                        yield from descend(choices | added, depth + 1, self.resolve(problem, device, choices | added))
+                    else:
+                        legal = with_stages(choices | added)
+                        rejected["shared_memory"] += beneath - len(legal)
+                        yield from legal
+                except RefusedError as error:
+                    rejected[error.rule] += beneath
 
-        return descend(pinned, 0)
+        return descend(dict(pinned), 0, None)
 
     def candidates(self, problem: Problem, device: Device, *, few: bool = False) -> list[Config]:
         return self.resolved(problem, device, self.promising(problem.gemm.widened, device, few))
@@ -162,12 +169,11 @@ class Space(ABC):
         """Changes worth a try on a config that is already fast. A value of None puts an axis back to auto."""
 
     def varied(self, problem: Problem, device: Device, config: Config) -> list[Config]:
-        found: dict[Config, None] = {}
-        for change in self.variations(summed_by(problem, config.mainloop), device, config):
-            choices = {axis: value for axis, value in {**asdict(config), **change}.items() if value is not None}
-            with suppress(RefusedError):
-                found[self.resolve(problem, device, choices)] = None
-        return [other for other in found if other != config]
+        guesses = (
+            {axis: value for axis, value in {**asdict(config), **change}.items() if value is not None}
+            for change in self.variations(summed_by(problem, config.mainloop), device, config)
+        )
+        return [other for other in self.resolved(problem, device, guesses) if other != config]
 
     def sample(self, problem: Problem, device: Device, rng: random.Random, pinned: Choices | None = None) -> Config:
         """A legal config with every axis drawn at random, one after the other, from the values that keep it legal."""
