@@ -15,6 +15,7 @@ from autotune.tuning.job import tune
 from autotune.tuning.journal import open_storage
 from autotune.tuning.schedule import Schedule
 from autotune.tuning.search import finalists_of, winner_of
+from autotune.tuning.warm_start import Known, WarmStart
 from autotune.workloads import Row
 from tests.fake_task import DEVICE, FakeGpu, FakeTask, events, problem, run
 
@@ -50,6 +51,15 @@ def test_a_job_writes_its_results_resumes_extends_and_keeps_what_is_there(tmp_pa
     assert first.records[0].winner.config in [finalist.config for finalist in longer.final.finalists]
     assert {entry.problem.m for entry in first.directory.table().entries} == {8, 16, 24}
     assert len(read_measurements(first.directory.measurements_path)) == 3
+
+
+def test_only_a_problem_with_work_left_gets_a_warm_start(tmp_path, monkeypatch):
+    run(tmp_path, [8], trials=3)
+    asked = []
+    monkeypatch.setattr(WarmStart, "known", lambda self, problem, device: asked.append(problem.m) or Known())
+    run(tmp_path, [8, 16], trials=3, warm_start=True)
+    run(tmp_path, [8], trials=4, warm_start=True)
+    assert asked == [16, 8]
 
 
 def test_trials_of_another_gpu_or_toolchain_are_not_mixed_in(tmp_path):

@@ -4,7 +4,6 @@ import platform
 import shlex
 import tempfile
 from collections.abc import Iterator
-from importlib.metadata import distributions
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,6 +48,8 @@ def selftest() -> None:
 
 
 def _setting(gpu: "Gpu") -> Iterator[str]:
+    from importlib.metadata import distributions
+
     device, toolchain = gpu.device, gpu.toolchain
     packages = {f"{each.name} {each.version}" for each in distributions() if str(each.name).startswith(PACKAGES)}
     yield f"autotune {__version__}, kernel source {toolchain.kernel_source}"

@@ -165,10 +165,13 @@ class Runner:
         if offered and time.monotonic() > deadline:
             return
         winners = self._winners.setdefault(record.device, {})
-        known = self._warm_start.known(task.problem, record.device) if self._warm_start and not offered else Known()
         name = study_name(assignment)
         with self._claim(name):
             history = StoredHistory(self._storage, name, Axes(task))
+            # A warm start runs the cost model, which would be most of the work of resuming a finished problem.
+            finished = history.verdict and len(history.trials) >= assignment.step_trials
+            warm_start = None if offered or finished else self._warm_start
+            known = warm_start.known(task.problem, record.device) if warm_start else Known()
             seconds = math.inf if offered else deadline - time.monotonic()  # each point must try its own winner
             step = Step(task, self._settings, assignment.step_trials, seconds, known, offered)
 
