@@ -51,7 +51,6 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, order=True, cache_hash=T
     l2_prefetch: Annotated[int, msgspec.Meta(ge=0, le=64)] = 0
     l2_promotion: Literal[128, 256] = 256
     dependent_launch: bool = True
-    late_dependents: bool = False
 
     def __str__(self) -> str:
         """The tile, schedule and stages, then each axis that is not at its default."""

@@ -79,7 +79,6 @@ struct Schedule {
   int along_n, along_batch, swizzle;
   int split_tiles, split_units;  // stream-K shares the first split_tiles among split_units
   int l2_prefetch, prefetches_a;  // K tiles of one factor to fetch while the previous kernel ends
-  int late_dependents;            // the next kernel may start only once this one's loads are issued
 };
 
 struct Params {

@@ -8,7 +8,7 @@
 #include "loaders/micro_scales.cuh"
 
 template <class Loader> INLINE void prefetch_factor(const Params& params, const Work& work) {
-  const int k_tile = work.k_begin + lane() * (1 + params.schedule.late_dependents / 2);
+  const int k_tile = work.k_begin + lane();
   if (lane() < params.schedule.l2_prefetch && k_tile < work.k_end)
     Loader(params.products[0], work).prefetch(work.k_origin + k_tile * TILE_K, params.schedule.prefetches_a);
   __syncwarp();
@@ -25,7 +25,7 @@ template <class Loader> INLINE void produce(const Params& params) {
     if constexpr (!GATHERS) prefetch_factor<Loader>(params, work);
     wait_for_previous_kernel();
   }
-  if (!(params.schedule.late_dependents & 1)) allow_next_kernel();
+  allow_next_kernel();
   for (int held_n = -1, held_batch = 0; work; held_n = work.n, held_batch = work.batch, work = feed.next(params)) {
     const Product& product = params.products[work.product()];
     Loader loader(product, work);
@@ -50,7 +50,6 @@ template <class Loader> INLINE void produce(const Params& params) {
     // The consumers add up a tile's parts in the stages, between these two barriers.
     if constexpr (CLUSTER_K > 1) cluster_sync(), cluster_sync();
   }
-  allow_next_kernel();
   if constexpr (GATHERS) commit_copies(), wait_for_copies<0>();
   if constexpr (MULTICAST > 1) stage.outlast_readers(STAGES);
 }

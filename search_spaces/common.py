@@ -95,6 +95,8 @@ class CommonSpace(Space):
         if shaped.config.resident_b:  # then a cluster's tiles lie in one column
             few_columns = 1 < problem.batch <= device.usable_sms // max(4 * tiling.tiles_n, 1)
             fields = {"raster": "along_batch" if few_columns else "along_n", "swizzle": 1, **fields}
+        if shaped.halo and shaped.halo.diagonal:  # a tile reads only its own 128 bytes of each pixel
+            fields.setdefault("l2_promotion", 128)
         fields.setdefault("raster", "along_m" if tiling.tiles_n > tiling.tiles_m else "along_n")
         fields.setdefault("swizzle", _auto_swizzle(tiling))
         if fields["scheduler"] == "stream_k":

@@ -29,7 +29,7 @@ def tile_ks(problem: Gemm) -> Sequence[int]:
     return (64, 128, 256) if problem.a_layout == "col" else (channels,)
 
 
-def promising(problem: Gemm, device: Device, hardware: Hardware) -> Iterator[Choices]:
+def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool) -> Iterator[Choices]:
     assert isinstance(problem, ImplicitGemm) and problem.halo
     swap, diagonal = problem.patches == "b", problem.halo.diagonal
     rows, filters = (problem.n, problem.m) if swap else (problem.m, problem.n)
@@ -47,5 +47,5 @@ def promising(problem: Gemm, device: Device, hardware: Hardware) -> Iterator[Cho
             shape["epilogue_tile"] = BAND << (schedule == "cooperative"), gcd(tile_n, 64)
         k_tiles, enough = ceil_div(problem.k, tile_k), device.usable_sms / 4
         for sharing in guesses.k_sharings(problem, tiles, k_tiles, device.usable_sms, enough, False, CLUSTER_KS):
-            yield from with_savings(problem, shape | sharing, tiles, device, False)
+            yield from with_savings(problem, shape | sharing, tiles, device, few)
             yield shape | sharing | {"carveout": half_an_sm(hardware)}

@@ -249,8 +249,6 @@ def unused_axis(problem: Gemm, config: Config, footprint: Footprint, hardware: H
         return f"splits={config.splits} needs stream_k with the split_k or hybrid decomposition"
     if config.l2_prefetch and (footprint.queued or footprint.gathers):
         return f"{config.scheduler} with {config.loader} has no use for l2_prefetch"
-    if config.late_dependents and not config.l2_prefetch:
-        return "late_dependents times the next kernel's l2_prefetch, and this config has none"
     if config.l2_promotion != 256 and footprint.multistage:
         return "l2_promotion is of no use without TMA"
     if config.raster == "along_batch" and (problem.batch < 2 or problem.ragged_axis):

@@ -13,6 +13,7 @@ from autotune.space import Choices
 from . import halo_guesses
 from . import specialised_guesses as guesses
 from .common import CommonSpace, warp_tiles
+from .rules import MAX_RING_SLOTS
 
 TILE_MS = (64, 128, 192, 256, 512)
 
@@ -25,7 +26,7 @@ class Specialised(CommonSpace):
         axes: dict[str, Sequence[Any]] = {
             "tile": [(m, n, k) for m in TILE_MS for n in guesses.TILE_NS for k in tile_ks],
             "cluster": [(1, 1), (2, 1), (1, 2), (2, 2)] if clusters else [(1, 1)],
-            "stages": range(2, 26),
+            "stages": range(2, MAX_RING_SLOTS + 1),
             "schedule": ["single", "cooperative", "pingpong"],
             "epilogue_tile": [(m, n) for m in (64, 128) for n in sorted({*guesses.TILE_NS, *range(8, 129, 8)})],
             "epilogue_stages": [1, 2, 3, 4],
@@ -34,7 +35,6 @@ class Specialised(CommonSpace):
             "l2_prefetch": guesses.L2_PREFETCHES,
             "l2_promotion": [128, 256],
             "dependent_launch": [True, False],
-            "late_dependents": [False, True],
             "sum_pass": [False, True],
             "realign": [False, True],
             "resident_b": [False, True],
@@ -75,7 +75,7 @@ class Specialised(CommonSpace):
         best, hardware = self.auto_mainloop(problem), self.hardware
         yield from guesses.promising(problem, device, hardware, few, best)
         if self._halo_depths(problem):
-            yield from halo_guesses.promising(problem, device, hardware)
+            yield from halo_guesses.promising(problem, device, hardware, few)
         rivals_simt = hardware.rate("dmma", problem) >= hardware.rate("simt", problem)
         if best == "simt" and rivals_simt and not few:
             yield from guesses.promising(problem, device, hardware, few, "dmma")

@@ -80,12 +80,14 @@ def with_savings(problem: Gemm, choices: Choices, tiles: int, device: Device, fe
     forms = [choices]
     if choices.get("scheduler") == "stream_k" and not problem.epilogue:
         forms.append({**choices, "sum_pass": True})
+    if few:  # the others would give untuned calls many more kernels
+        return forms
     if problem.is_misaligned("ab"[choices.get("swap", False)]) and choices["tile"][0] <= 2 * BAND:
         forms += [{**each, "realign": True} for each in forms]
     depth = 0 if choices.get("loader") == "halo" else problem.k * problem.element_bytes
     if 2 * tiles > 3 * device.usable_sms and depth * choices["tile"][1] <= MOST_RESIDENT_BYTES:
         forms.append({**choices, "resident_b": True})
-    return forms[:1] if few else forms
+    return forms
 
 
 def _tile_shapes(
@@ -157,10 +159,7 @@ def variations(problem: Gemm, device: Device, hardware: Hardware, config: Config
     refit = {"stages": None if footprint.shared_bytes > hardware.shared_bytes // 2 else config.stages}
     yield from guesses.variations(footprint, device, refit)
     if tiling.total * footprint.cluster_size <= 2 * device.usable_sms:
-        yield from ({"l2_prefetch": depth, "late_dependents": False} for depth in L2_PREFETCHES)
-        for depth in L2_PREFETCHES[1:]:
-            late = {"l2_prefetch": depth, "late_dependents": True}
-            yield from (late, late | {"stages": None, "carveout": half_an_sm(hardware)})
+        yield from ({"l2_prefetch": depth} for depth in L2_PREFETCHES)
     yield from ({"l2_promotion": size} for size in (128, 256))
     yield {"sum_pass": not config.sum_pass}
     yield {"resident_b": not config.resident_b, "stages": None, "raster": None, "swizzle": None}
@@ -178,7 +177,7 @@ def variations(problem: Gemm, device: Device, hardware: Hardware, config: Config
     yield from ({"cluster": cluster} for cluster in ((1, 1), (2, 1), (1, 2), (2, 2)))
     if isinstance(problem, ImplicitGemm):
         for loader in LOADERS:
-            yield {"loader": loader, "fetch_ahead": None, "l2_prefetch": 0, "late_dependents": False} | refit
+            yield {"loader": loader, "fetch_ahead": None, "l2_prefetch": 0} | refit
     if config.warp_tile:
         rows, columns = config.warp_tile
         for other in ((2 * rows, columns // 2), (rows // 2, 2 * columns)):

@@ -130,6 +130,11 @@ REFUSALS = [
     ("cluster", gemm(), {"cluster": (2, 2), "cluster_k": 4}, "at most 8 blocks; this is 2x2 times 4"),
     ("cluster", gemm(), {"tile": (64, 24, 64), "cluster": (2, 1)}, "2 blocks would share 24"),
     ("scheduler", gemm(), {"scheduler": "dynamic_persistent", "fetch_ahead": 33}, "at most 32"),
+    ("realign", gemm(), {"realign": True}, "factor a.*no misaligned lines"),
+    ("realign", gemm(k=4097), {"realign": True, "tile": (256, 128, 64)}, "at most 128 rows.*not 256x128x64"),
+    ("realign", gemm(m=7, k=4097), {"realign": True}, "8 lines"),
+    ("resident_b", gemm(k=256), {"resident_b": True, "scheduler": "stream_k"}, "all of K"),
+    ("sum_pass", gemm(epilogue="relu(acc)"), {"sum_pass": True, "scheduler": "stream_k", "splits": 2}, "no epilogue"),
     ("epilogue_tile", gemm(), {"epilogue_tile": (128, 48)}, "divides 128; it is 48"),
     ("row_steps", gemm(epilogue="topk_softmax(acc, 2)"), {}, "all 4096 columns.*not 128"),
     ("epilogue_schedule", gemm(n=50257), {"epilogue_schedule": "tma"}, "16-byte"),
@@ -137,6 +142,7 @@ REFUSALS = [
     ("registers", gemm(), {"tile": (256, 256, 64)}, r"about \d+ registers; it can have 232"),
     ("shared_memory", gemm(), {"tile": (128, 256, 64), "stages": 5}, "need 245840 B.*has 232448 B"),
     ("shared_memory", gemm(), {"stages": 9, "epilogue_stages": 3}, "9 stages of 32768 B, with 24576 B"),
+    ("shared_memory", gemm(), {"resident_b": True}, "with 1064960 B for the rest"),
     ("shared_memory", gemm(), {"carveout": 200_000}, "200000 B carved out.*2 stages of 32768 B"),
 ]
 

@@ -59,7 +59,7 @@ Schedule = struct(
     "Schedule",
     ("offsets counters partial_sums", Pointer),
     ("tiles_m tiles_n k_tiles batches along_n along_batch swizzle split_tiles split_units", c_int32),
-    ("l2_prefetch prefetches_a late_dependents", c_int32),
+    ("l2_prefetch prefetches_a", c_int32),
 )
 FillParams = struct("FillParams", ("words", Pointer), ("count value", c_uint64))
 Repack = struct(

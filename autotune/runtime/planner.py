@@ -178,8 +178,7 @@ class _Planner:
         schedule.tiles_m, schedule.tiles_n, schedule.k_tiles = tiling[:3]
         schedule.batches = len(products) if self.problem.ragged_axis == "list" else first.batch
         schedule.along_n, schedule.along_batch = config.raster != "along_m", config.raster == "along_batch"
-        schedule.swizzle = config.swizzle
-        schedule.l2_prefetch, schedule.late_dependents = config.l2_prefetch, config.late_dependents
+        schedule.swizzle, schedule.l2_prefetch = config.swizzle, config.l2_prefetch
         assert footprint.resident_k_tiles in (0, tiling.k_tiles)
         # The larger factor, unless a pass is still writing it.
         repacked = repacked_factors(self.problem, config)

@@ -38,7 +38,7 @@ PROBLEMS = (
     f"conv_fprop {_IMAGE} in_channels=3 out_channels=64 stride=2",
     f"conv_fprop {_IMAGE} in_channels=64 out_channels=72 input_activation=true",
 )
-FAMILY_AXES = ("mainloop", "loader", "schedule", "scheduler")
+FAMILY_AXES = ("mainloop", "loader", "schedule", "scheduler", "realign", "resident_b", "sum_pass")
 SHORT_AXIS = 6  # values. A longer axis, such as the tile, only sizes the same code
 DRAWS = 12
 

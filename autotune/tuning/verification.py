@@ -72,13 +72,13 @@ class Verifier:
         self.exact, self.random = self._dataset("whole-number", exact=True), self._dataset("random", exact=False)
         self._guards = self.arena.guard_positions()
         operation, args, keywords = self.inputs.call(lambda view: view)
-        form, self._arguments, _ = request_of(operation, *args, **keywords)
-        views = [argument if isinstance(argument, View) else None for argument in self._arguments]
+        form, self.arguments, _ = request_of(operation, *args, **keywords)
+        views = [argument if isinstance(argument, View) else None for argument in self.arguments]
         self.description: Description = described(form, views, problem)[1]
 
     def values(self, buffer_address: int) -> list[Any]:
         """What Plan.run takes, but for the workspace."""
-        return [buffer_address + each.pointer if isinstance(each, View) else each for each in self._arguments]
+        return [buffer_address + each.pointer if isinstance(each, View) else each for each in self.arguments]
 
     def check_plan(self, plan: Any, stream: int) -> None:
         scratch = Arena(self.xp)

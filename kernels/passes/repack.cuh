@@ -24,6 +24,10 @@ INLINE void realign(const Repack& job, const Element* from, Element* to, u32 blo
   const u32 first_line = first / line_pieces, first_piece = first - u64(first_line) * line_pieces;
   Words low[PIECES_PER_THREAD] = {}, high[PIECES_PER_THREAD] = {};
   u32 skews[PIECES_PER_THREAD];
+  // While the previous kernel ends. L2 is coherent, so that is harmless even if it still writes.
+  if (const u32 piece = first_piece + PIECES_PER_THREAD * threadIdx.x; first_line + piece / line_pieces < job.outer)
+    prefetch_to_l2(from + (first_line + piece / line_pieces) * job.stride_outer + lesser(piece % line_pieces * PIECE, job.inner - 1));
+  wait_for_previous_kernel();
   UNROLL for (int i = 0; i < PIECES_PER_THREAD; ++i) {
     const u32 piece = first_piece + i * THREADS + threadIdx.x;
     const u32 line = first_line + piece / line_pieces, start = piece % line_pieces * PIECE;
@@ -45,6 +49,7 @@ INLINE void transpose(const Repack& job, const Element* from, Element* to, u32 b
   const u32 squares = ceil_div(job.inner, SQUARE), inner = block % squares * SQUARE, outer = block / squares * SQUARE;
   const u32 fast = threadIdx.x % SQUARE, first_slow = threadIdx.x / SQUARE;
   Element held[SQUARE * SQUARE / THREADS] = {};
+  wait_for_previous_kernel();
   UNROLL for (int i = 0; i < SQUARE * SQUARE / THREADS; ++i)
     if (const u32 slow = first_slow + i * (THREADS / SQUARE); inner + slow < job.inner && outer + fast < job.outer)
       held[i] = from[(inner + slow) * job.stride_inner + (outer + fast) * job.stride_outer];
@@ -63,7 +68,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) repack(const __grid_consta
   const Element* from = job.from + batch * job.stride_batch;
   Element* to = job.to + u64(batch) * job.outer * job.pitch;
   allow_next_kernel();
-  wait_for_previous_kernel();
   if (job.stride_inner == 1) realign(job, from, to, block % job.batch_blocks);
   else transpose(job, from, to, block % job.batch_blocks);
 }

@@ -1,0 +1,44 @@
+"""Launches the selftest's kernels for compute-sanitizer: python -m benchmarks.sanitize [SHARE SHARES]
+
+Each array has an allocation of its own, so that memcheck sees any access outside it. sanitize.sh runs this.
+"""
+
+import sys
+
+import cupy
+import numpy
+
+from autotune.problems import TMA_ALIGNMENT
+from autotune.runtime import driver
+from autotune.runtime.operands import View
+from autotune.runtime.planner import plan_for
+from autotune.tuning.selftest import PROBLEMS, chosen_configs
+from autotune.tuning.verification import Verifier
+from autotune.workloads import read_problem
+
+
+def own_copy(view: View, buffer: cupy.ndarray) -> cupy.ndarray:
+    """From the 16-byte boundary before it to the one after it, since loads may take whole units."""
+    first, end = view.pointer // TMA_ALIGNMENT, -(-(view.pointer + view.span[1]) // TMA_ALIGNMENT)
+    with cupy.cuda.using_allocator(None):
+        return buffer[first * TMA_ALIGNMENT : end * TMA_ALIGNMENT].copy()
+
+
+if __name__ == "__main__":
+    share, shares = map(int, sys.argv[1:] or (0, 1))
+    gpu, launched = driver.gpu_at(0), 0
+    for problem, configs in list(chosen_configs([read_problem(text) for text in PROBLEMS], gpu.device))[share::shares]:
+        verifier = Verifier(problem, cupy)
+        copies = {each: own_copy(each, verifier.random.buffer) for each in verifier.arguments if isinstance(each, View)}
+        values = [
+            copies[each].data.ptr + each.pointer % TMA_ALIGNMENT if each in copies else each
+            for each in verifier.arguments
+        ]
+        for config in configs:
+            plan = plan_for(verifier.description, config, gpu)
+            with cupy.cuda.using_allocator(None):
+                workspace = cupy.empty(plan.workspace.size, numpy.uint8)
+            plan.run([*values, workspace.data.ptr], 0)
+            cupy.cuda.runtime.deviceSynchronize()
+            launched += 1
+    print(f"launched {launched} configs of {gpu.device.arch}")
