@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice, product
+from itertools import product
 from math import prod
 from typing import Any, ClassVar
 
@@ -24,7 +24,8 @@ Choices = Mapping[str, Any]
 Rule = Callable[[Gemm, Config, Footprint, Hardware], str | None]  # why a config cannot run, if any
 
 TILE_AXES = ("mainloop", "swap", "schedule", "tile")
-# A listing enumerates these last. A cluster makes nothing legal, so what is refused without one is not tried with one.
+# A listing enumerates these last. A cluster makes nothing legal and takes no shared memory, so with one it tries only
+# the configs and stage counts that it found without.
 CLUSTER_AXES = ("cluster_k", "cluster")
 WARP_AXES = ("warp_k", "warp_tile")  # and these before them: `auto` finds a warp tile wherever there is a legal one
 
@@ -36,6 +37,7 @@ class Space(ABC):
     def __init__(self, arch: str, hardware: Hardware) -> None:
         self.arch, self.hardware, self.target = arch, hardware, target_of(arch)
         self.reference_device = replace(hardware.device, arch=arch)
+        self._ranks = {rule.__name__: rank for rank, rule in enumerate(self.rules)}
 
     def lacks_on(self, other: Hardware) -> str | None:
         """Why a GPU of another architecture cannot run these kernels, if it cannot."""
@@ -92,10 +94,12 @@ class Space(ABC):
         """The legal config with these choices. If there is none, raises the refusal that came closest to one."""
         return next(self._resolutions(problem, device, choices))
 
-    def _resolutions(self, problem: Problem, device: Device, choices: Choices) -> Iterator[Config]:
-        """The first legal completion, and then each legal fall-back that has room for more stages."""
-        refusals, most_stages = [], 0
-        for config in self.completions(summed_by(problem, choices.get("mainloop")), device, choices):
+    def _resolutions(
+        self, problem: Problem, device: Device, choices: Choices, fall_backs: Sequence[Choices] = ({},)
+    ) -> Iterator[Config]:
+        """The first legal completion, and then each legal one that has room for more stages."""
+        gemm, refusals, most_stages = summed_by(problem, choices.get("mainloop")), [], 0
+        for config in (each for more in fall_backs for each in self.completions(gemm, device, {**choices, **more})):
             if config.stages <= most_stages:
                 continue
             if refusal := self.refusal(problem, config):
@@ -105,8 +109,7 @@ class Space(ABC):
                 yield config
         if most_stages:
             return
-        order = [rule.__name__ for rule in self.rules]
-        refusal = max(reversed(refusals), key=lambda each: order.index(each.rule))
+        refusal = max(reversed(refusals), key=lambda each: self._ranks[each.rule])
         if refusal.rule == "shared_memory" and choices.get("carveout") and "stages" not in choices:
             raise RefusedError(refusal.rule, f"with {choices['carveout']} B carved out, {refusal.reason}")
         raise refusal
@@ -123,35 +126,38 @@ class Space(ABC):
         )
         levels = [tuple(first), *((name,) for name in (*WARP_AXES, *CLUSTER_AXES) if name in axes)]
 
-        def with_stages(choices: Choices) -> list[Config]:
-            # With a carve-out, only the counts up to what auto gives.
-            configs = list(islice(self._resolutions(problem, device, choices), 1 if "carveout" in pinned else None))
-            legal, fewest = [], Footprint(problem, configs[0]).fewest_stages
-            for config in configs:
-                legal += [replace(config, stages=count) for count in axes["stages"] if fewest <= count <= config.stages]
+        def with_stages(resolutions: Sequence[Config]) -> Iterator[Config]:
+            fewest = Footprint(problem, resolutions[0]).fewest_stages
+            for config in resolutions[:1] if "carveout" in pinned else resolutions:  # there, no more than auto gives
+                yield from (
+                    replace(config, stages=count) for count in axes["stages"] if fewest <= count <= config.stages
+                )
                 fewest = config.stages + 1
-            return legal
 
-        def descend(choices: dict[str, Any], depth: int, above: Config | None) -> Iterator[Config]:
+        def descend(choices: Choices, depth: int, above: Sequence[Config]) -> Iterator[Config]:
             beneath = len(axes["stages"]) * prod(len(axes[name]) for level in levels[depth + 1 :] for name in level)
+            fall_backs: list[Choices] = [{}]
+            if levels[depth][0] in CLUSTER_AXES:
+                fall_backs = [{"stages": each.stages, "epilogue_schedule": each.epilogue_schedule} for each in above]
             for values in product(*(axes[name] for name in levels[depth])):
-                added = dict(zip(levels[depth], values, strict=True))
+                chosen = {**choices, **dict(zip(levels[depth], values, strict=True))}
                 try:
-                    # Most refusals are a cluster's. No fall-back escapes that rule, so none need be tried.
-                    if above and levels[depth][0] in CLUSTER_AXES:
-                        refusal = self.refusal(problem, replace(above, **added))
-                        if refusal and refusal.rule == "cluster":
+                    if levels[depth] == ("warp_tile",):  # most fail on their shape, which no fall-back changes
+                        refusal = self.refusal(problem, replace(above[0], warp_tile=values[0]))
+                        if refusal and self._ranks[refusal.rule] <= self._ranks["warp_tile"]:
                             raise refusal
-                    if depth + 1 < len(levels):
-                        yield from descend(choices | added, depth + 1, self.resolve(problem, device, choices | added))
-                    else:
-                        legal = with_stages(choices | added)
-                        rejected["shared_memory"] += beneath - len(legal)
-                        yield from legal
+                    resolutions = list(self._resolutions(problem, device, chosen, fall_backs))
                 except RefusedError as error:
                     rejected[error.rule] += beneath
+                    continue
+                if depth + 1 < len(levels):
+                    yield from descend(chosen, depth + 1, resolutions)
+                    continue
+                legal = list(with_stages(resolutions))
+                rejected["shared_memory"] += beneath - len(legal)
+                yield from legal
 
-        return descend(dict(pinned), 0, None)
+        return descend(pinned, 0, ())
 
     def candidates(self, problem: Problem, device: Device, *, few: bool = False) -> list[Config]:
         return self.resolved(problem, device, self.promising(problem.gemm.widened, device, few))
