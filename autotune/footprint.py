@@ -1,6 +1,6 @@
 """What a config occupies: threads, registers and shared memory. The kernel is given these figures and asserts them."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import gcd
 
 from autotune.arithmetic import ceil_div, round_up
@@ -293,3 +293,7 @@ class Footprint:
 
     def stages_within(self, shared_bytes: int) -> int:
         return (shared_bytes - self.carveout_bytes) // self.bytes_per_stage
+
+
+# A candidate is checked and then estimated, and its registers and layout are worked out for both.
+footprint_of = lru_cache(maxsize=4096)(Footprint)

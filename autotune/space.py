@@ -15,7 +15,7 @@ from msgspec.structs import asdict, replace
 from autotune.config import Config
 from autotune.device import Device, target_of
 from autotune.errors import InputError, RefusedError
-from autotune.footprint import Footprint, summed_by
+from autotune.footprint import Footprint, footprint_of, summed_by
 from autotune.hardware import Hardware
 from autotune.problems import Gemm, Problem
 
@@ -74,7 +74,7 @@ class Space(ABC):
         """Of one SM; by default with the fastest mainloop that the problem's precision allows."""
 
     def refusal(self, problem: Problem, config: Config) -> RefusedError | None:
-        footprint = Footprint(problem, config)
+        footprint = footprint_of(problem, config)
         for rule in self.rules:
             if reason := rule(footprint.problem, config, footprint, self.hardware):
                 return RefusedError(rule.__name__, reason)

@@ -7,14 +7,24 @@ import sys
 
 import cupy
 import numpy
+from msgspec.structs import replace
 
-from autotune.problems import TMA_ALIGNMENT
+from autotune.problems import TMA_ALIGNMENT, Conv, Problem
 from autotune.runtime import driver
 from autotune.runtime.operands import View
 from autotune.runtime.planner import plan_for
 from autotune.tuning.selftest import PROBLEMS, chosen_configs
 from autotune.tuning.verification import Verifier
-from autotune.workloads import read_problem
+from autotune.workloads import problem_text, read_problem
+
+USED_SMS = 8  # so that a block takes several tiles of a problem that is small enough for racecheck
+
+
+def shrunk(problem: Problem) -> Problem:
+    """A size keeps its remainder, and so its alignment."""
+    if isinstance(problem, Conv):
+        return replace(problem, size=(13, 14))
+    return replace(problem, m=problem.m % 256 + 128, n=problem.n % 256 + 256, k=problem.k % 256 + 512)
 
 
 def own_copy(view: View, buffer: cupy.ndarray) -> cupy.ndarray:
@@ -26,8 +36,10 @@ def own_copy(view: View, buffer: cupy.ndarray) -> cupy.ndarray:
 
 if __name__ == "__main__":
     share, shares = map(int, sys.argv[1:] or (0, 1))
-    gpu, launched = driver.gpu_at(0), 0
-    for problem, configs in list(chosen_configs([read_problem(text) for text in PROBLEMS], gpu.device))[share::shares]:
+    gpu = driver.gpu_at(0)
+    device = replace(gpu.device, reserved_sms=gpu.device.sms - USED_SMS)
+    problems = [shrunk(read_problem(text)) for text in PROBLEMS[1:]]
+    for problem, configs in list(chosen_configs(problems, device))[share::shares]:
         verifier = Verifier(problem, cupy)
         copies = {each: own_copy(each, verifier.random.buffer) for each in verifier.arguments if isinstance(each, View)}
         values = [
@@ -35,10 +47,9 @@ if __name__ == "__main__":
             for each in verifier.arguments
         ]
         for config in configs:
-            plan = plan_for(verifier.description, config, gpu)
+            plan = plan_for(verifier.description, config, gpu, device.reserved_sms)
             with cupy.cuda.using_allocator(None):
                 workspace = cupy.empty(plan.workspace.size, numpy.uint8)
             plan.run([*values, workspace.data.ptr], 0)
             cupy.cuda.runtime.deviceSynchronize()
-            launched += 1
-    print(f"launched {launched} configs of {gpu.device.arch}")
+            print(f"ran {problem_text(problem)} | {config}", flush=True)

@@ -60,7 +60,7 @@ struct Pipeline : Ring<STAGES, PIPELINE_BARRIERS> {
   template <bool FOR_WGMMA = false> INLINE void wait() const {
     mbarrier_wait(full_barrier(), phase);
     if constexpr (REALIGNS) mbarrier_wait(realigned_barrier(), phase);
-    if constexpr (FOR_WGMMA && (GATHERS || MICRO_SCALED)) fence_for_copy_engine();
+    if constexpr (FOR_WGMMA && (GATHERS || REALIGNS || MICRO_SCALED)) fence_for_copy_engine();
   }
 
   INLINE void release() const {

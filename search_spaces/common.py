@@ -116,9 +116,6 @@ class CommonSpace(Space):
         """Models of one architecture, such as the H100 and the H20, differ widely in their fp64 rate."""
         return config.mainloop != "dmma" or problem.dtype == "fp64"
 
-    def stage_counts(self, footprint: Footprint) -> range:
-        return rules.stage_counts(footprint, self.hardware)
-
     def resident_clusters(self, footprint: Footprint, device: Device) -> int:
         hardware, threads = self.hardware, round_up(footprint.threads, WARPGROUP)
         registers = REGISTERS_AT_LAUNCH if footprint.borrows_registers else footprint.registers

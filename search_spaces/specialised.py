@@ -36,9 +36,9 @@ class Specialised(CommonSpace):
             "l2_promotion": [128, 256],
             "dependent_launch": [True, False],
             "sum_pass": [False, True],
-            "realign": [False, True],
-            "resident_b": [False, True],
         }
+        if "wgmma" in self.hardware.rates:
+            axes |= {"realign": [False, True], "resident_b": [False, True]}
         if isinstance(problem, ImplicitGemm):
             axes["loader"] = guesses.LOADERS
             if depths := self._halo_depths(problem):

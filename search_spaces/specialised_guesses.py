@@ -21,6 +21,7 @@ FEW_TILE_NS = tuple(sorted((*COMMON_TILE_NS, 48, 96, 160, 224)))  # for untuned 
 FEW_ROWS = 128  # up to here, the short list has a tile that fits
 CLUSTER_KS = (2, 3, 4, 6, 8)
 L2_PREFETCHES = (0, 2, 4, 8)
+MOST_PREFETCHED_BYTES = 6 << 20  # about what memory delivers between two kernels; more would only delay the loads
 MOST_RESIDENT_BYTES = 160 << 10
 LOADERS = ("tma", "cp_async", "registers")
 _MOST_SUMS = {
@@ -55,6 +56,8 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
         shape = {"mainloop": mainloop, "swap": swap, "schedule": schedule, "tile": (tile_m, tile_n, tile_k)}
         if problem.scaling == "block" and m > 256:  # a row's scales, read one by one, would compete with wgmma
             shape["transpose_pass"] = True
+        if min(m, n) <= FEW_ROWS and problem.bytes_moved <= MOST_PREFETCHED_BYTES and not problem.ragged_axis:
+            shape["l2_prefetch"] = L2_PREFETCHES[-1]
         small_stage = (tile_m + tile_n) * 128 <= 28 * 1024 and schedule != "pingpong"
         clusters = (
             [(1, 1)]
@@ -70,7 +73,7 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
                     choices |= _epilogue(problem, swap, schedule, tile_m, tile_n, sharing.get("cluster_k", 1))
                 yield from with_savings(problem, choices, tiles, device, few)
                 if isinstance(problem, ImplicitGemm) and cluster == (1, 1) and not few:
-                    yield from (choices | {"loader": loader} for loader in LOADERS[1:])
+                    yield from (choices | {"loader": loader, "l2_prefetch": 0} for loader in LOADERS[1:])
                 if small_stage and cluster == (1, 1):
                     yield choices | {"carveout": half_an_sm(hardware)}
 
@@ -80,11 +83,12 @@ def with_savings(problem: Gemm, choices: Choices, tiles: int, device: Device, fe
     forms = [choices]
     if choices.get("scheduler") == "stream_k" and not problem.epilogue:
         forms.append({**choices, "sum_pass": True})
-    if few:  # the others would give untuned calls many more kernels
+    halo = choices.get("loader") == "halo"
+    if few and not halo:  # the others depend on a product's sizes, and untuned calls should share kernels
         return forms
     if problem.is_misaligned("ab"[choices.get("swap", False)]) and choices["tile"][0] <= 2 * BAND:
         forms += [{**each, "realign": True} for each in forms]
-    depth = 0 if choices.get("loader") == "halo" else problem.k * problem.element_bytes
+    depth = 0 if halo else problem.k * problem.element_bytes
     if 2 * tiles > 3 * device.usable_sms and depth * choices["tile"][1] <= MOST_RESIDENT_BYTES:
         forms.append({**choices, "resident_b": True})
     return forms

@@ -71,10 +71,9 @@ class Walk:
     def __init__(self, rng, choices, operation, *arguments, offsets=(), epilogue="", reserved=None):
         form, views, _ = request_of(operation, *arguments, epilogue=epilogue)
         description = described(form, views)[1]
-        order = {
-            "raster": rng.choice(("along_m", "along_n", "along_batch")),
-            "swizzle": rng.choice((1, 2, 3, 4, 8, 16)),
-        }
+        batched = description.problem.batch > 1 and not description.problem.ragged_axis
+        rasters = ("along_m", "along_n", *["along_batch"] * batched)
+        order = {"raster": rng.choice(rasters), "swizzle": rng.choice((1, 2, 3, 4, 8, 16))}
         self.config = config = SPACE.resolve(description.problem, SPACE.reference_device, order | choices)
         self.footprint = footprint = Footprint(description.problem, config)
         binary = compiler.build(

@@ -142,7 +142,7 @@ REFUSALS = [
     ("registers", gemm(), {"tile": (256, 256, 64)}, r"about \d+ registers; it can have 232"),
     ("shared_memory", gemm(), {"tile": (128, 256, 64), "stages": 5}, "need 245840 B.*has 232448 B"),
     ("shared_memory", gemm(), {"stages": 9, "epilogue_stages": 3}, "9 stages of 32768 B, with 24576 B"),
-    ("shared_memory", gemm(), {"resident_b": True}, "with 1064960 B for the rest"),
+    ("shared_memory", gemm(), {"resident_b": True}, "with 1048576 B for the rest"),
     ("shared_memory", gemm(), {"carveout": 200_000}, "200000 B carved out.*2 stages of 32768 B"),
 ]
 

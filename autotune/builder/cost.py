@@ -16,6 +16,7 @@ from autotune.footprint import (
     WARPGROUP,
     WARPS,
     Footprint,
+    footprint_of,
     repacked_factors,
     strip_bytes,
 )
@@ -69,6 +70,8 @@ class Weights(NamedTuple):
     im2col_line_clocks: float = 4.01
     gather: float = 2.49  # times the clocks that a gathering warpgroup's instructions take
     halo: float = 1.14  # times its shared-memory reads, whose lines are not all in different banks
+    realign_clocks: float = 2.5  # for each row of a K tile
+    sum_pass: float = 3.0  # times the clocks that storing one part takes
 
 
 WEIGHTS = Weights()
@@ -91,7 +94,7 @@ def floor_us(problem: Problem, device: Device) -> float:
 
 
 def estimate_us(problem: Problem, config: Config, device: Device, weights: Weights = WEIGHTS) -> float:
-    space, footprint = space_of(device), Footprint(problem, config)
+    space, footprint = space_of(device), footprint_of(problem, config)
     given, problem = problem.gemm, footprint.problem
     tiling, wave = expected_tiling(footprint), space.resident_clusters(footprint, device)
     split, wave = split_of(config, tiling, wave), used_wave(config, tiling, wave)
@@ -120,7 +123,7 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
         uneven = split.units % split.tiles != 0
         clocks += uneven * (weights.uneven_units - 1) * mainloop * split.tiles / tiling.total
         parts = ceil_div(split.units, split.tiles) + uneven
-        clocks += (uneven + 2 * config.sum_pass) * partial
+        clocks += (uneven + weights.sum_pass * config.sum_pass) * partial
         while parts > 1 and not config.sum_pass:
             clocks += weights.unit_sum_clocks + partial * (1 + min(parts, FAN_IN))
             parts = ceil_div(parts, FAN_IN)
@@ -187,7 +190,6 @@ def _k_tile_clocks(
         reads = rows_read * line_bytes * (6 if config.mainloop == "simt" else 1)
     shared = (reads + (1 if footprint.gathers else weights.shared_write_share) * footprint.stage_bytes) / 128
     shared *= weights.halo if footprint.halo else 1
-    shared += config.realign * 2 * footprint.a_bytes / 128  # read, and written again
     ingest = footprint.stage_bytes / weights.ingest_bytes_per_clock
     a_bytes = footprint.a_bytes / cluster_n  # that this block loads
     b_bytes = 0 if config.resident_b else tile_n * line_bytes / cluster_m
@@ -201,6 +203,7 @@ def _k_tile_clocks(
     in_flight = 1 if config.loader == "registers" else config.stages - 1
     on_the_sm = (sharing * clocks for clocks in (math, shared, ingest, copying))
     turning = weights.k_tile_clocks + footprint.multistage * BLOCK_BARRIER_CLOCKS
+    turning += config.realign * tile_m * weights.realign_clocks
     return _combined(weights.overlap, *on_the_sm, l2, latency / in_flight) + turning
 
 

@@ -45,7 +45,7 @@ def lower(formula: Formula, text: str) -> Tree:
         for position, (name, index) in zip(positions, formula.indexes.items(), strict=True)
     )
     outputs = [output if output.reduce else output._replace(block=blocks[output.node] or 1) for output in outputs]
-    return Tree(text, nodes, operands, tuple(outputs))
+    return Tree(text, nodes, operands, tuple(outputs), any(node.op in ("gate", "up") for node in nodes))
 
 
 def _expand(formula: Formula, operands: Mapping[str, int], graph: Graph) -> dict[int, int]:

@@ -54,15 +54,12 @@ class Tree(NamedTuple):
     nodes: tuple[Node, ...]
     operands: tuple[Operand, ...]
     outputs: tuple[Output, ...]
+    gated: bool = False  # whether a node is gate or up
 
     @property
     def full_tensors(self) -> list[bool]:
         """Which of the operands, and then of the outputs, are [m, n]."""
         return [operand.index == "mn" for operand in self.operands] + [output.is_matrix for output in self.outputs]
-
-    @property
-    def gated(self) -> bool:
-        return any(node.op in ("gate", "up") for node in self.nodes)
 
     def argument_of(self, function: "Tree", position: int) -> int | None:
         """The node x such that the one at `position` is `function`, a tree over `acc` alone, applied to x."""

@@ -66,8 +66,8 @@ def local_gpus(reserve_sms: int = 0, any_arch: bool = False) -> list[Gpu]:
     devices = [driver.describe_device(ordinal) for ordinal in range(driver.device_count())]
     if not devices:
         raise GpuError(
-            "tuning needs an NVIDIA GPU and its driver, and none was found; "
-            "`autotune tune demo --replay` replays recorded measurements without one"
+            "this needs an NVIDIA GPU and its driver, and none was found; "
+            "without one, `autotune tune demo --replay` shows tuning on recorded measurements"
         )
     from autotune.search_spaces import ARCHITECTURES, has_kernels
 

@@ -3,11 +3,10 @@
 // spare warps then shift them into the layout that wgmma reads.
 #pragma once
 #include "loaders/tiled_loader.cuh"
-#include "words.cuh"
 
 constexpr int CLASSES = 8, UNIT = 16 / sizeof(Factor);
-constexpr int CLASS_LINES = (A_K_MAJOR ? TILE_M : TILE_K) / CLASSES, LINE_UNITS = (A_K_MAJOR ? TILE_K : TILE_M) / UNIT;
-constexpr u32 RAW_LINE_BYTES = 16 * (LINE_UNITS + 1), CLASS_BYTES = CLASS_LINES * RAW_LINE_BYTES;
+constexpr int CLASS_LINES = (A_K_MAJOR ? TILE_M : TILE_K) / CLASSES;
+constexpr u32 RAW_LINE_BYTES = (A_K_MAJOR ? TILE_K : TILE_M) * sizeof(Factor) + 16, CLASS_BYTES = CLASS_LINES * RAW_LINE_BYTES;
 static_assert(CLASSES * CLASS_BYTES == A_LOADED_BYTES && CLASS_BYTES % 128 == 0);
 
 // In elements, from the maps' address.
@@ -41,34 +40,38 @@ struct SkewedFactor {
 
 using Loader = TiledLoader<SkewedFactor>;
 
-// In place, so all is read before any is written. Eight neighbouring threads take other classes and other lines of
-// them, so that neither their reads nor their writes meet in a bank. Each takes a run of 128 bytes for each band.
+// In place, so all is read before any is written. A warp takes whole classes, 128 bytes of a line at a time and a word
+// to a lane. Addresses then do most of the shifting, which matters since arithmetic is slow beside wgmma.
 struct Realigner {
-  static constexpr int RUNS = TILE_M / 64, UNITS = 8;
-  static_assert(REALIGNERS == CLASSES * 8 && TILE_K == UNITS * UNIT);
+  static constexpr int OWN_CLASSES = CLASSES * 32 / REALIGNERS, RUNS = TILE_M / 64, LINES = 8;
+  static constexpr u32 NEXT_RUN = A_K_MAJOR ? LINES * RAW_LINE_BYTES : 128;
   const Product& product;
-  u32 line_class = threadIdx.x % CLASSES, line = (threadIdx.x / CLASSES + line_class) % 8;
-  u32 skew = class_start(product, line_class) % UNIT * sizeof(Factor);
+  u32 first_class = __shfl_sync(~0u, threadIdx.x % REALIGNERS / 32 * OWN_CLASSES, 0);
 
   INLINE void realign(int k, const Pipeline& stage) const {
-    constexpr u32 NEXT_RUN = A_K_MAJOR ? 8 * RAW_LINE_BYTES : 16 * UNITS;
-    mbarrier_wait(stage.full_barrier(), stage.phase);
-    Words raw[RUNS][UNITS + 1];
-    UNROLL for (int run = 0; run < RUNS; ++run)
-      UNROLL for (int unit = 0; unit <= UNITS; ++unit)
-        raw[run][unit] = shared<Words>(stage.a() + line_class * CLASS_BYTES + line * RAW_LINE_BYTES + run * NEXT_RUN + 16 * unit);
-    barrier_sync(REALIGN_BARRIER, REALIGNERS);
-    const auto place_of = [&](int run, int unit) -> Words& {
-      return shared<Words>(stage.a() + TileA::origin(64 * run, 0) + TileA::Layout::offset(unit * UNIT, CLASSES * line + line_class));
+    u32 words[OWN_CLASSES][RUNS * LINES / 4][4];
+    const auto for_each_word = [&](int own, auto visit) {
+      UNROLL for (int i = 0; i < RUNS * LINES; ++i) visit(words[own][i / 4][i % 4], (i / LINES * NEXT_RUN + i % LINES * RAW_LINE_BYTES) / 4);
     };
-    UNROLL for (int run = 0; run < RUNS; ++run)
-      UNROLL for (int unit = 0; unit < UNITS; ++unit) place_of(run, unit) = straddling(raw[run][unit], raw[run][unit + 1], skew);
+    mbarrier_wait(stage.full_barrier(), stage.phase);
+    UNROLL for (int own = 0; own < OWN_CLASSES; ++own) {
+      const u32 skew = class_start(product, first_class + own) % UNIT;
+      const u32* start = shared_words(stage.a() + (first_class + own) * CLASS_BYTES + 4 * (skew / 2 + lane()));
+      for_each_word(own, [&](u32& word, u32 index) { word = start[index]; });
+      if (skew % 2 == 0) continue;
+      for_each_word(own, [&](u32& word, u32 index) { word = __funnelshift_r(word, start[index + 1], 16); });
+    }
     // What follows a line is the next one, not zeros. Along M it only reaches rows that are not stored.
-    if (const int left = product.k - k; A_K_MAJOR && left < TILE_K)
-      ROLLED for (int unit = greater(left, 0) / UNIT; unit < UNITS; ++unit)
-        UNROLL for (int run = 0; run < RUNS; ++run)
-          place_of(run, unit) = first_bytes(place_of(run, unit), (left - unit * UNIT) * int(sizeof(Factor)));
-    fence_for_copy_engine();
+    if (A_K_MAJOR && k + TILE_K > product.k) {
+      const int left = product.k - k - 2 * int(lane());
+      UNROLL for (int own = 0; own < OWN_CLASSES; ++own)
+        for_each_word(own, [&](u32& word, u32) { word &= left > 1 ? ~0u : left > 0 ? 0xffff : 0; });
+    }
+    barrier_sync(REALIGN_BARRIER, REALIGNERS);
+    UNROLL for (int own = 0; own < OWN_CLASSES; ++own) {
+      const u32 start = whole(stage.a() + TileA::Layout::offset(lane() % 8 * UNIT, lane() / 8 * CLASSES + first_class + own));
+      UNROLL for (int four = 0; four < RUNS * LINES / 4; ++four) store_matrices<4, false>(start + four * 4 * CLASSES * 128, words[own][four]);
+    }
     mbarrier_arrive(stage.realigned_barrier());
   }
 };

@@ -13,6 +13,9 @@ INLINE u32 whole(u32 offset) {
   return offset;
 }
 
+// With the base in that register too, so that every constant index becomes a load's immediate offset.
+INLINE const u32* shared_words(u32 offset) { return static_cast<const u32*>(__cvta_shared_to_generic(whole(shared_address(offset)))); }
+
 INLINE u32 peer_address(u32 offset, u32 rank) {
   u32 address;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(offset)), "r"(rank));

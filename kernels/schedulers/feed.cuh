@@ -12,6 +12,7 @@ struct DirectFeed {
 
   static INLINE void init() {}
   static INLINE void publish(const Params&) {}
+  static INLINE void close() {}
   INLINE Work next(const Params& params) { return block_share(scheduler.next(params)); }
 };
 
@@ -43,19 +44,28 @@ struct QueuedFeed : Ring<FETCH_AHEAD, QUEUE_BARRIERS> {
       }
       queue.advance();
     } while (work);
-    if constexpr (CLUSTER > 1) queue.outlast_readers(FETCH_AHEAD - 1);  // the last entry is not released
   }
 
-  // By a whole warp.
+  // By a whole warp. One lane reads the entry and releases it. A shuffled value is known to be uniform, which keeps
+  // the K loop's counters out of vector registers.
   INLINE Work next(const Params&) {
-    mbarrier_wait<(CLUSTER > 1)>(full_barrier(), phase);
-    Work work = shared<Work>(entry());
-    // A shuffled value is known to be uniform, which keeps the K loop's counters out of vector registers.
-    work.k_begin = __shfl_sync(~0u, work.k_begin, 0), work.k_end = __shfl_sync(~0u, work.k_end, 0);
-    if constexpr (CLUSTER > 1) fence_block();  // a remote arrival could overtake the reads
-    __syncwarp();
-    if (lane() == 0 && work) CLUSTER > 1 ? mbarrier_arrive_at_peer(empty_barrier(), 0) : mbarrier_arrive(empty_barrier());
+    u32 words[WORDS] = {};
+    Work work;
+    if (lane() == 0) {
+      mbarrier_wait<(CLUSTER > 1)>(full_barrier(), phase);
+      work = shared<Work>(entry());
+      memcpy(&words, &work, sizeof(work));
+      if constexpr (CLUSTER > 1) fence_block();  // a remote arrival could overtake the reads
+      CLUSTER > 1 ? mbarrier_arrive_at_peer(empty_barrier(), 0) : mbarrier_arrive(empty_barrier());
+    }
+    UNROLL for (u32& word : words) word = __shfl_sync(~0u, word, 0);
+    memcpy(&work, &words, sizeof(work));
     advance();
     return block_share(work);
+  }
+
+  // By every warp. No block may leave while a peer may still store to it, or arrive at its barriers.
+  static INLINE void close() {
+    if constexpr (CLUSTER > 1) __syncwarp(), cluster_sync();
   }
 };
