@@ -46,20 +46,15 @@ struct QueuedFeed : Ring<FETCH_AHEAD, QUEUE_BARRIERS> {
     } while (work);
   }
 
-  // By a whole warp. One lane reads the entry and releases it. A shuffled value is known to be uniform, which keeps
-  // the K loop's counters out of vector registers.
+  // By a whole warp.
   INLINE Work next(const Params&) {
-    u32 words[WORDS] = {};
-    Work work;
-    if (lane() == 0) {
-      mbarrier_wait<(CLUSTER > 1)>(full_barrier(), phase);
-      work = shared<Work>(entry());
-      memcpy(&words, &work, sizeof(work));
-      if constexpr (CLUSTER > 1) fence_block();  // a remote arrival could overtake the reads
-      CLUSTER > 1 ? mbarrier_arrive_at_peer(empty_barrier(), 0) : mbarrier_arrive(empty_barrier());
-    }
-    UNROLL for (u32& word : words) word = __shfl_sync(~0u, word, 0);
-    memcpy(&work, &words, sizeof(work));
+    mbarrier_wait<(CLUSTER > 1)>(full_barrier(), phase);
+    Work work = shared<Work>(entry());
+    // A shuffled value is known to be uniform, which keeps the K loop's counters out of vector registers.
+    work.k_begin = __shfl_sync(~0u, work.k_begin, 0), work.k_end = __shfl_sync(~0u, work.k_end, 0);
+    if constexpr (CLUSTER > 1) fence_block();  // a remote arrival could overtake the reads
+    __syncwarp();
+    if (lane() == 0) CLUSTER > 1 ? mbarrier_arrive_at_peer(empty_barrier(), 0) : mbarrier_arrive(empty_barrier());
     advance();
     return block_share(work);
   }
