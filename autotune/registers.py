@@ -19,6 +19,12 @@ def gather_registers(footprint: Footprint) -> int:
     return 8 + held + patches + footprint.activates * (affine + 8) + 8 * (problem.scaling == "block")
 
 
+def scale_copy_registers(footprint: Footprint) -> int:
+    """The loader's warp keeps an address for each 32 rows of activations."""
+    rows = footprint.config.tile[footprint.config.swap]
+    return 16 + 2 * (rows // 32) if footprint.problem.scaling == "block" else 0
+
+
 def _mainloop_registers(footprint: Footprint) -> int:
     problem, config, columns = footprint.problem, footprint.config, footprint.columns
     scales = (4 + (columns // 4 if config.swap else 0)) * (problem.scaling == "block")

@@ -1,11 +1,18 @@
 #!/usr/bin/env bash
-# compute-sanitizer's memcheck and racecheck over every kernel family: benchmarks/sanitize.sh
-# AUTOTUNE_ARCH makes the GPU stand in for another architecture.
+# compute-sanitizer's memcheck and racecheck over every kernel family: benchmarks/sanitize.sh LOG_DIR [PROCESSES]
+# AUTOTUNE_ARCH makes the GPU stand in for another architecture. In a log, a finding precedes the config that caused it.
+logs=$(realpath "${1:?name a folder for the logs}") shares=${2:-4}
+mkdir -p "$logs"
 cd "$(dirname "$0")/.."
-shares=${SHARES:-4}
-ours='regex=^(product|add_parts|fill|repack|rearrange|reduce|widen_factor)$'
 
-# cuda.bindings asks the driver for functions that it may lack, which is no error of ours.
-for share in $(seq 0 $((shares - 1))); do printf '%s %s\n' memcheck "$share" racecheck "$share"; done |
-  xargs -P 0 -L 1 sh -c 'compute-sanitizer --tool "$3" --error-exitcode 1 --report-api-errors no --print-limit 20 \
-    --show-backtrace no --kernel-name "$1" "$0" -m benchmarks.sanitize "$4" "$2"' "${PYTHON:-python}" "$ours" "$shares"
+for tool in memcheck racecheck; do
+  for share in $(seq 0 $((shares - 1))); do
+    # cuda.bindings asks the driver for functions that it may lack, which is no error of ours.
+    compute-sanitizer --tool $tool --report-api-errors no --show-backtrace no \
+      --kernel-name 'regex=^(product|add_parts|fill|repack|rearrange|reduce|widen_factor)$' \
+      "${PYTHON:-python}" -m benchmarks.sanitize "$share" "$shares" > "$logs/$tool-$share.log" 2>&1 &
+  done
+done
+wait
+grep -c '^ran ' "$logs"/*.log
+grep SUMMARY "$logs"/*.log

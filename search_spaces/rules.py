@@ -4,7 +4,7 @@ from autotune.config import Config, axis_text
 from autotune.footprint import BAND, LINE_CLASSES, MAX_BOX, WARPS, Footprint, k_major_factors, strip_bytes
 from autotune.hardware import Hardware
 from autotune.problems import SCALE_BLOCK, TMA_ALIGNMENT, Gemm, ImplicitGemm
-from autotune.registers import gather_registers
+from autotune.registers import gather_registers, scale_copy_registers
 
 MAX_RING_SLOTS = 32  # one lane initialises each slot's barriers
 MAX_COPY_STAGES = 8  # every tile fills them anew
@@ -274,6 +274,8 @@ def registers(problem: Gemm, config: Config, footprint: Footprint, hardware: Har
     loader_limit, limit = footprint.register_limits
     if footprint.gathers and not footprint.multistage and (need := gather_registers(footprint) + 8) > loader_limit:
         return f"a gathering thread needs about {need} registers; it can have {loader_limit}"
+    if (need := scale_copy_registers(footprint)) > loader_limit:
+        return f"a thread that copies block scales needs about {need} registers; it can have {loader_limit}"
     # A step that needs whole rows leaves no smaller tile to turn to, so there the smallest may spill.
     smallest = footprint.consumers * footprint.bands == 1 and footprint.slice_n == footprint.out_tile_n
     if footprint.registers > limit and not smallest:

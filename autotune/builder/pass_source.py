@@ -6,7 +6,7 @@ from math import gcd
 from autotune.builder import params
 from autotune.builder.fusion_source import REDUCERS
 from autotune.builder.product_source import declarations
-from autotune.dtypes import DTYPES
+from autotune.dtypes import DTYPES, compute_dtype
 from autotune.problems.micro_scaling import MicroScaling
 
 
@@ -42,7 +42,7 @@ def rearrange_source(
     unpack: bool,
 ) -> str:
     """`checks` has each digit's, the inner digits first. An `affine_dtype` turns the activation on."""
-    types = {"Element": dtype, "Affine": affine_dtype or dtype, "Compute": "fp64" if dtype == "fp64" else "fp32"}
+    types = {"Element": dtype, "Affine": affine_dtype or dtype, "Compute": compute_dtype(dtype)}
     counts = {"INNER": len(inner_extents), "OUTER": len(checks) - len(inner_extents)}
     sizes = {"LINE": line, "PIECE": rearranged_piece(dtype, line), "UNPACK": unpack, "ACTIVATE": bool(affine_dtype)}
     tables = [_table("extent_of", inner_extents), _table("check_of", checks)]
@@ -62,10 +62,10 @@ def rearranged_piece(dtype: str, line: int) -> int:
     return gcd(line, 16 // DTYPES[dtype].size)
 
 
-def reduce_source(arch: str, reduce: str, compute_dtype: str, result_dtype: str) -> str:
+def reduce_source(arch: str, reduce: str, slot_dtype: str, result_dtype: str) -> str:
     return "\n".join(
         [
-            declarations(arch, {"Compute": compute_dtype, "Result": result_dtype}, {"APPROXIMATE": False}),
+            declarations(arch, {"Compute": slot_dtype, "Result": result_dtype}, {"APPROXIMATE": False}),
             '#include "epilogues/scalar_math.cuh"',
             f"using Reduce = {REDUCERS[reduce]};",
             '#include "passes/reduce.cuh"',

@@ -6,7 +6,6 @@ from math import prod
 from autotune.arithmetic import round_up
 from autotune.problems import TMA_ALIGNMENT
 from autotune.problems.correlation import Axis, Correlation
-from autotune.runtime.conv_tensors import merged_axes
 from autotune.runtime.description import (
     CHANNEL_CHECK,
     Axes,
@@ -19,6 +18,7 @@ from autotune.runtime.description import (
     Transposition,
     Unactivated,
     Workspace,
+    merged_axes,
 )
 from autotune.runtime.operands import View
 

@@ -1,13 +1,13 @@
 """The tensors of a convolution's epilogue, as views over the result's axes and as the matrices that those make."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from autotune.arithmetic import ceil_div
 from autotune.fusion.tree import Output
 from autotune.problems import Conv
 from autotune.problems.correlation import Axis
 from autotune.runtime.describe_epilogue import Extents, operand_strides
-from autotune.runtime.description import Arguments, Axes, Matrix, merged
+from autotune.runtime.description import Arguments, Matrix, merged_axes
 from autotune.runtime.operands import View
 
 Array = tuple[int, View]  # with its slot
@@ -49,10 +49,6 @@ def placed_operand(problem: Conv, arguments: Arguments, position: int) -> Placed
     wanted = [size if ("n" if axis == 1 else "m") in operand.index else 1 for axis, size in enumerate(shape)]
     strides = view.broadcast_strides(wanted, f"{operand.name}[{', '.join(operand.index)}]")
     return slot, view._replace(shape=shape, strides=tuple(strides))
-
-
-def merged_axes(axes: Iterable[tuple[int, int]]) -> Axes:
-    return tuple((size, stride) for size, (stride,) in merged([(size, [step]) for size, step in axes]))
 
 
 def _matrix(slot: int, view: View, rows: Sequence[tuple[int, int]], columns: Sequence[tuple[int, int]]) -> Matrix:

@@ -1,6 +1,6 @@
 """A call in the kernel's terms. It names arguments by position, so it holds for any call with the same signature."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -196,14 +196,16 @@ def merged(axes: Sequence[tuple[int, Sequence[int]]]) -> list[tuple[int, Sequenc
     return kept
 
 
+def merged_axes(axes: Iterable[tuple[int, int]]) -> Axes:
+    return tuple((size, stride) for size, (stride,) in merged([(size, [step]) for size, step in axes]))
+
+
 def folded_axes(shape: Sequence[int], strides: Sequence[int], rows: int, columns: int) -> tuple[Axes, Axes] | None:
     """Splits a view's axes into leading ones that multiply to `rows` and trailing ones that multiply to `columns`."""
     for split in range(len(shape) + 1):
         if (prod(shape[:split]), prod(shape[split:])) == (rows, columns):
-            axes = [(extent, [stride]) for extent, stride in zip(shape, strides, strict=True)]
-            leading, trailing = (
-                tuple((extent, each[0]) for extent, each in merged(part)) for part in (axes[:split], axes[split:])
-            )
+            axes = list(zip(shape, strides, strict=True))
+            leading, trailing = merged_axes(axes[:split]), merged_axes(axes[split:])
             if max(len(leading), len(trailing)) > MAX_FOLDED_AXES:
                 raise InputError(f"out may spread m and n over at most {MAX_FOLDED_AXES} separate axes each")
             return leading, trailing
