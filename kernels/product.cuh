@@ -137,11 +137,9 @@ template <class Mainloop, class Realigner> INLINE void run_block(const Params& p
     } else if constexpr (REALIGNS) {
       if (warp >= 4 * CONSUMERS + 4 - REALIGNERS / 32) realign<Realigner>(params);
     }
-    Feed::close();
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) grow_registers<CONSUMER_REGISTERS>();
     consume(params, Consumer{consumer_of(warp)});
-    Feed::close();
   }
 }
 

@@ -1,6 +1,6 @@
 // Gives all threads of a block the same sequence of work. It stays in shared memory, where it takes no registers.
 #pragma once
-#include "block.cuh"
+#include "ptx/shared.cuh"
 
 struct BlockFeed {
   static_assert(sizeof(Work) <= QUEUE_SLOT_BYTES);
@@ -13,7 +13,7 @@ struct BlockFeed {
   INLINE bool advance(const Params& params) {
     slot ^= 1;
     if (threadIdx.x == 0) shared<Work>(QUEUE + slot * QUEUE_SLOT_BYTES) = scheduler.next(params);
-    barrier_sync(TEAM_BARRIER, THREADS);  // racecheck misreads barrier 0 where some warps wait while others use named ones
+    __syncthreads();
     return __shfl_sync(~0u, bool(current()), 0);
   }
 };

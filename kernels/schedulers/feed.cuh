@@ -12,7 +12,6 @@ struct DirectFeed {
 
   static INLINE void init() {}
   static INLINE void publish(const Params&) {}
-  static INLINE void close() {}
   INLINE Work next(const Params& params) { return block_share(scheduler.next(params)); }
 };
 
@@ -44,6 +43,7 @@ struct QueuedFeed : Ring<FETCH_AHEAD, QUEUE_BARRIERS> {
       }
       queue.advance();
     } while (work);
+    if constexpr (CLUSTER > 1) queue.outlast_readers(FETCH_AHEAD - 1);  // the last entry is not released
   }
 
   // By a whole warp.
@@ -54,13 +54,8 @@ struct QueuedFeed : Ring<FETCH_AHEAD, QUEUE_BARRIERS> {
     work.k_begin = __shfl_sync(~0u, work.k_begin, 0), work.k_end = __shfl_sync(~0u, work.k_end, 0);
     if constexpr (CLUSTER > 1) fence_block();  // a remote arrival could overtake the reads
     __syncwarp();
-    if (lane() == 0) CLUSTER > 1 ? mbarrier_arrive_at_peer(empty_barrier(), 0) : mbarrier_arrive(empty_barrier());
+    if (lane() == 0 && work) CLUSTER > 1 ? mbarrier_arrive_at_peer(empty_barrier(), 0) : mbarrier_arrive(empty_barrier());
     advance();
     return block_share(work);
-  }
-
-  // By every warp. No block may leave while a peer may still store to it, or arrive at its barriers.
-  static INLINE void close() {
-    if constexpr (CLUSTER > 1) __syncwarp(), cluster_sync();
   }
 };
