@@ -4,8 +4,9 @@
 #include "mainloops/descriptor.cuh"
 
 struct Mainloop {
-  // Left alone, two warpgroups run in step, and the tensor cores idle while both add. In turns, one sums meanwhile.
-  static constexpr bool IN_TURNS = TEAM == 2 && TILE_N >= 64;
+  // Left alone, two warpgroups run in step, and the tensor cores idle while both scale. In turns, one sums meanwhile.
+  // Where they only add, the turns cost more than they save.
+  static constexpr bool IN_TURNS = BLOCK_SCALED && TEAM == 2 && TILE_N >= 64;
 
   template <class Callback> static INLINE void multiply(Sums& sums, Pipeline& stage, Consumer consumer, const Product&, const Work& work, Callback issued) {
     sums = {};
