@@ -70,8 +70,8 @@ class Weights(NamedTuple):
     im2col_line_clocks: float = 4.01
     gather: float = 2.49  # times the clocks that a gathering warpgroup's instructions take
     halo: float = 1.14  # times its shared-memory reads, whose lines are not all in different banks
-    realign_clocks: float = 2.5  # for each row of a K tile
-    sum_pass: float = 3.0  # times the clocks that storing one part takes
+    realign_clocks: float = 3.25  # for each row of a K tile
+    sum_pass: float = 3.6  # times the clocks that storing one part takes
 
 
 WEIGHTS = Weights()
