@@ -1,5 +1,6 @@
-"""A new server's first calls from a bundle, with no compiler: python -m benchmarks.first_call"""
+"""A new server's first calls, from a bundle and with a cold and a warm cache: python -m benchmarks.first_call"""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -8,18 +9,21 @@ import time
 import autotune
 
 TUNED_M, UNTUNED_M, N, K = 16, 37, 4096, 4096
+LARGE_M = 5000
 
 
-def serve(path):
+def serve(source):
     import cupy
     import ml_dtypes
     import numpy
 
-    x, w = (cupy.asarray(numpy.ones((rows, K), ml_dtypes.bfloat16)) for rows in (UNTUNED_M, N))
-    started = time.perf_counter()
-    autotune.load(path, compile=False)
-    print(f"load: {(time.perf_counter() - started) * 1e3:.0f} ms")
-    for m in (UNTUNED_M, TUNED_M):
+    x, w = (cupy.asarray(numpy.ones((rows, K), ml_dtypes.bfloat16)) for rows in (LARGE_M, N))
+    print(os.path.basename(source))
+    if source.endswith(".bundle"):
+        started = time.perf_counter()
+        autotune.load(source, compile=False)
+        print(f"load: {(time.perf_counter() - started) * 1e3:.0f} ms")
+    for m in (UNTUNED_M, TUNED_M, LARGE_M):
         started = time.perf_counter()
         y = autotune.matmul(x[:m], w.T)
         cupy.cuda.Device().synchronize()
@@ -36,4 +40,6 @@ if __name__ == "__main__":
         table = autotune.Table(entries=(autotune.lookup(autotune.Gemm(m=TUNED_M, n=N, k=K)).entry,))
         with tempfile.TemporaryDirectory() as folder:
             write_bundle(table, path := f"{folder}/table.bundle")
-            subprocess.run([sys.executable, "-m", "benchmarks.first_call", path], check=True)
+            os.environ["AUTOTUNE_CACHE"] = f"{folder}/cache"
+            for source in (path, "cold cache", "warm cache"):
+                subprocess.run([sys.executable, "-m", "benchmarks.first_call", source], check=True)
