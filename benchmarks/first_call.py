@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import autotune
 
@@ -18,7 +19,7 @@ def serve(source):
     import numpy
 
     x, w = (cupy.asarray(numpy.ones((rows, K), ml_dtypes.bfloat16)) for rows in (LARGE_M, N))
-    print(os.path.basename(source))
+    print(Path(source).name)
     if source.endswith(".bundle"):
         started = time.perf_counter()
         autotune.load(source, compile=False)

@@ -137,8 +137,8 @@ def halo(problem: Gemm, config: Config, footprint: Footprint, hardware: Hardware
 def realign(problem: Gemm, config: Config, footprint: Footprint, hardware: Hardware) -> str | None:
     if not config.realign:
         return None
-    if not problem.is_misaligned("ab"[config.swap]) or isinstance(problem, ImplicitGemm):
-        return f"factor {'ab'[config.swap]}, which lies along the kernel's M, has no misaligned lines to realign"
+    if not problem.is_misaligned(factor := "ab"[config.swap]) or isinstance(problem, ImplicitGemm):
+        return f"factor {factor}, which lies along the kernel's M, has no misaligned lines to realign"
     if config.mainloop != "wgmma" or problem.element_bytes != 2 or config.transpose_pass or problem.tree.gated:
         return "it needs wgmma and 16-bit factors, with no transpose pass and no gate"
     if config.tile[0] > 2 * BAND or config.tile[2] != BAND:
@@ -309,16 +309,6 @@ def shared_memory(problem: Gemm, config: Config, footprint: Footprint, hardware:
 
 
 RULES = (
-    *(mainloop, loader, tile_shape, warp_tile, schedule, factor_layout, halo, patches, cluster, scheduler),
-    *(
-        realign,
-        resident_b,
-        sum_pass,
-        epilogue_tile,
-        row_steps,
-        epilogue_schedule,
-        unused_axis,
-        registers,
-        shared_memory,
-    ),
+    *(mainloop, loader, tile_shape, warp_tile, schedule, factor_layout, halo, patches, cluster, scheduler, realign),
+    *(resident_b, sum_pass, epilogue_tile, row_steps, epilogue_schedule, unused_axis, registers, shared_memory),
 )

@@ -49,6 +49,7 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
     shapes = list(_tile_shapes(problem, max(m, 1), max(n, 1), sms, few, mainloop))
     counts = [count * tiles_m * tiles_n for *_, tiles_m, tiles_n in shapes]
     (enough, most), cluster_ks = guesses.useful_tile_counts(counts, sms), CLUSTER_KS * (hardware.largest_cluster > 1)
+    can_prefetch = not (problem.ragged_axis or (isinstance(problem, ImplicitGemm) and problem.needs_gather))
     for swap, schedule, (tile_m, tile_n), tiles_m, tiles_n in shapes:
         tiles = tiles_m * tiles_n * count
         if (schedule == "pingpong" and tiles <= sms) or tiles > most:
@@ -56,7 +57,7 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
         shape = {"mainloop": mainloop, "swap": swap, "schedule": schedule, "tile": (tile_m, tile_n, tile_k)}
         if problem.scaling == "block" and m > 256:  # a row's scales, read one by one, would compete with wgmma
             shape["transpose_pass"] = True
-        if min(m, n) <= FEW_ROWS and problem.bytes_moved <= MOST_PREFETCHED_BYTES and not problem.ragged_axis:
+        if can_prefetch and min(m, n) <= FEW_ROWS and problem.bytes_moved <= MOST_PREFETCHED_BYTES:
             shape["l2_prefetch"] = L2_PREFETCHES[-1]
         small_stage = (tile_m + tile_n) * 128 <= 28 * 1024 and schedule != "pingpong"
         clusters = (

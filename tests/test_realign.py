@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 
 import autotune
+from autotune.runtime import driver
 from autotune.runtime.dispatch import CALLS
 from autotune.runtime.lookup import unload
+from autotune.runtime.planner import plan_for
+from autotune.search_spaces import space_for
+from autotune.tuning.verification import Verifier
 from tests.random_views import Scatter, exact
 from tests.table_helpers import use
 
@@ -46,3 +50,14 @@ def test_skewed_lines_need_no_copy(launches, a_layout, lead, pitch):
 @pytest.mark.parametrize(("strides", "count"), [((20000, 133, 1), 1), ((20001, 133, 1), 2), ((267, 2), 2)])
 def test_gaps_and_unevenly_skewed_batches_are_copied_first(launches, strides, count):
     assert launches("row", 5, strides) == count
+
+
+def test_a_pointwise_convolution_needs_no_copy_either(emulated):
+    problem = autotune.Conv(batch=2, in_channels=67, out_channels=64, size=(9, 9), filter=1)
+    verifier, space, gpu = Verifier(problem, np), space_for("sm90"), driver.gpu_at(0)
+    copying, realigning = (
+        plan_for(verifier.description, space.resolve(problem, gpu.device, {"realign": each}), gpu)
+        for each in (False, True)
+    )
+    verifier.check_plan(realigning, 0)
+    assert len(realigning.launches) == len(copying.launches) - 1

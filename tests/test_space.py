@@ -153,6 +153,11 @@ def test_a_refusal_gives_its_rule_and_numbers(rule, problem, choices, reason):
         resolve(problem, **choices)
 
 
+def test_a_small_convolution_that_must_gather_has_untuned_candidates():
+    problem = Conv(batch=1, in_channels=64, out_channels=64, size=(140, 140), filter=14, stride=14)
+    assert any(config.cluster_k > 1 for config in SPACE.candidates(problem, DEVICE, few=True))
+
+
 def test_every_rule_has_an_example():
     assert {rule for rule, *_ in REFUSALS} == {rule.__name__ for rule in SPACE.rules}
 

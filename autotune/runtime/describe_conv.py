@@ -115,7 +115,7 @@ def _products(
 ) -> list[Product]:
     (first, second), activation = zip(arguments.inputs, factors, strict=False), _activation(problem, arguments)
     if problem.is_pointwise:
-        products = [pointwise_product(problem, first, second, tensors)]
+        products = [arguments.with_skews(pointwise_product(problem, first, second, tensors))]
     elif isinstance(problem, ConvWgrad):
         products = [weight_gradient_product(problem, arrays, first, second, activation, tensors)]
     else:

@@ -8,7 +8,7 @@ from autotune.dtypes import FP4_PAIR, values_per_element
 from autotune.errors import InputError
 from autotune.fusion import parse
 from autotune.fusion.tree import Output, Tree
-from autotune.problems import TMA_ALIGNMENT, Gemm, GroupedGemm
+from autotune.problems import Gemm, GroupedGemm
 from autotune.runtime.describe_epilogue import (
     Extents,
     Strided,
@@ -224,12 +224,9 @@ class _Call:
             matrices.append(matrix._replace(offset=offset * matrix.element_bytes) if offset else matrix)
         (a, b), scales, tensors = matrices[:2], matrices[2 : 2 + self.scale_count], matrices[2 + self.scale_count :]
         n = self.extents.n
-        a, b = (
-            each._replace(pointer_skew=self.arguments.array(each.slot, "a factor").pointer % TMA_ALIGNMENT)
-            for each in (a, b)
-        )
         a, b = with_unit_axes_packed(a, m, self.k), with_unit_axes_packed(b, n << self.tree.gated, self.k)
-        return with_unit_axes_settled(Product(m, n, self.k, batch, a, b, tuple(tensors), tuple(scales)), self.tree)
+        product = Product(m, n, self.k, batch, a, b, tuple(tensors), tuple(scales))
+        return with_unit_axes_settled(self.arguments.with_skews(product), self.tree)
 
     def fields(self, products: Sequence[Product]) -> dict[str, Any]:
         views, first = self.arguments.views, products[0]

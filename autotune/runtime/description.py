@@ -41,6 +41,14 @@ class Arguments(NamedTuple):
             raise InputError(f"{name} must be an array, not a number")
         return view
 
+    def with_skews(self, product: "Product") -> "Product":
+        """Of a product whose factors are arguments as they lie."""
+        a, b = (
+            each._replace(pointer_skew=self.array(each.slot, "a factor").pointer % TMA_ALIGNMENT)
+            for each in (product.a, product.b)
+        )
+        return product._replace(a=a, b=b)
+
 
 class Matrix(NamedTuple):
     """Strides are in elements. For a factor and its scales, m runs along its rows (M or N) and n along K."""
