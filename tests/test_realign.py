@@ -53,7 +53,7 @@ def test_gaps_and_unevenly_skewed_batches_are_copied_first(launches, strides, co
 
 
 def test_a_pointwise_convolution_needs_no_copy_either(emulated):
-    problem = autotune.Conv(batch=2, in_channels=67, out_channels=64, size=(9, 9), filter=1)
+    problem = autotune.ConvDgrad(batch=2, in_channels=64, out_channels=67, size=(9, 9), filter=1)
     verifier, space, gpu = Verifier(problem, np), space_for("sm90"), driver.gpu_at(0)
     copying, realigning = (
         plan_for(verifier.description, space.resolve(problem, gpu.device, {"realign": each}), gpu)
