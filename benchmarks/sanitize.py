@@ -9,6 +9,7 @@ import cupy
 import numpy
 from msgspec.structs import replace
 
+from autotune.arithmetic import ceil_div
 from autotune.problems import TMA_ALIGNMENT, Conv, Problem
 from autotune.runtime import driver
 from autotune.runtime.operands import View
@@ -29,7 +30,7 @@ def shrunk(problem: Problem) -> Problem:
 
 def own_copy(view: View, buffer: cupy.ndarray) -> cupy.ndarray:
     """From the 16-byte boundary before it to the one after it, since loads may take whole units."""
-    first, end = view.pointer // TMA_ALIGNMENT, -(-(view.pointer + view.span[1]) // TMA_ALIGNMENT)
+    first, end = view.pointer // TMA_ALIGNMENT, ceil_div(view.pointer + view.span[1], TMA_ALIGNMENT)
     with cupy.cuda.using_allocator(None):
         return buffer[first * TMA_ALIGNMENT : end * TMA_ALIGNMENT].copy()
 
