@@ -87,6 +87,7 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         self.cuda, self.device = api(), describe_device(ordinal)
         self.context = checked(self.cuda.cuDevicePrimaryCtxRetain(checked(self.cuda.cuDeviceGet(ordinal))))
+        self._modules: dict[str, Any] = {}
         self._functions: dict[tuple[str, str], Any] = {}
         self._loading = threading.Lock()
 
@@ -105,9 +106,10 @@ class Gpu:
     def function(self, binary: Binary, name: str, shared_bytes: int) -> Any:
         cuda = self.cuda
         with self._loading, self.current():
+            if binary.key not in self._modules:
+                self._modules[binary.key] = checked(cuda.cuModuleLoadData(binary.cubin))
             if (binary.key, name) not in self._functions:
-                module = checked(cuda.cuModuleLoadData(binary.cubin))
-                function = checked(cuda.cuModuleGetFunction(module, name.encode()))
+                function = checked(cuda.cuModuleGetFunction(self._modules[binary.key], name.encode()))
                 limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 checked(cuda.cuFuncSetAttribute(function, limit, shared_bytes))
                 self._functions[binary.key, name] = function
