@@ -373,3 +373,16 @@ def test_only_recent_plans_remember_argument_blocks(emulated, monkeypatch):
     for rows in range(2, 8):
         autotune.matmul(a[:rows], a)
     assert sum(bool(call.plan._blocks) for call in CALLS.values()) == 2
+
+
+def test_a_plan_whose_addresses_never_recur_stays_small_and_displaces_no_other(emulated, monkeypatch):
+    monkeypatch.setattr("autotune.runtime.launch.MAX_REMEMBERING_PLANS", 2)
+    monkeypatch.setattr("autotune.runtime.launch.MAX_REMEMBERED_BYTES", 2048)
+    monkeypatch.setattr("autotune.runtime.launch._remembering", deque())
+    a, outs = emulated.put(whole(16, 16)), emulated.put(whole(200, 4, 16))
+    autotune.matmul(a, a)
+    for out in outs:
+        autotune.matmul(a[:4], a, out=out)
+    steady, restless = (call.plan._blocks for call in CALLS.values())
+    assert len(steady) == 1
+    assert 0 < sum(len(content) for blocks in restless.values() for _, content in blocks) <= 2048

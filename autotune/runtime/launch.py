@@ -14,7 +14,6 @@ from autotune.runtime.description import HOST_NUMBER, Matrix, Workspace
 
 MAX_REMEMBERED_BYTES = 1 << 18  # of one plan's argument blocks
 MAX_REMEMBERING_PLANS = 256  # a server keeps a plan for each M it has met
-PATIENCE = 32  # storing a block takes a microsecond, so a full set stays for this many times as many misses
 _DRIVER_API_VERSION = 12000
 _DriverFunction = ctypes.CFUNCTYPE(ctypes.c_int)  # releases the GIL, as a launch waits when the stream's queue is full
 
@@ -64,7 +63,6 @@ class Plan:
         self._starters: list[Callable[[], int]] = []  # one for each launch, from the first run on
         self._stream, self._values = -1, list[Any]()  # what the launches now hold
         self._blocks: dict[tuple[Any, ...], list[tuple[memoryview, bytes]]] = {}  # as they were for earlier values
-        self._misses = 0  # since those were last forgotten
 
     def run(self, values: list[Any], stream: int) -> None:
         """`values` holds each argument's address or number, then the workspace's address if there is one."""
@@ -116,21 +114,18 @@ class Plan:
                 block[:] = content
         else:
             self._patch_addresses(values, before)
-            self._misses += 1
-            if self._misses <= self._most_blocks or not self._blocks:
-                self._remember(key)
-            elif self._misses > PATIENCE * self._most_blocks:
-                self._blocks.clear()
+            self._remember(key)
         for doubles, word, slot in self._numbers:
             doubles[word] = values[slot]
         self._values = values.copy()
 
     def _remember(self, key: tuple[Any, ...]) -> None:
         if not self._blocks:
-            self._misses = 1
             _remembering.append(self._blocks)
             if len(_remembering) > MAX_REMEMBERING_PLANS:
                 _remembering.popleft().clear()
+        elif len(self._blocks) >= self._most_blocks:
+            self._blocks.clear()
         self._blocks[key] = [(launch.block, bytes(launch.block)) for launch in self.launches]
 
     def _patch_addresses(self, values: list[Any], before: list[Any]) -> None:
