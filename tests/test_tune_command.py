@@ -17,7 +17,7 @@ def tune(tmp_path, monkeypatch, capsys, no_report):
         task = TaskWithoutLibraries if machine.on_gpu else EmulatedTask
         monkeypatch.setattr("autotune.tuning.gemm_task.GemmTask", task)
         if not machine.on_gpu:
-            monkeypatch.setattr("autotune.tuning.gpus._uuid", lambda ordinal: "")
+            monkeypatch.setattr("autotune.runtime.driver.device_uuid", lambda ordinal: "")
         status = status_of("tune", *arguments, "--out", str(tmp_path))
         return status, "".join(capsys.readouterr())
 

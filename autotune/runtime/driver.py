@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+from uuid import UUID
 
 from autotune.builder.compiler import Binary, compiler_version
 from autotune.builder.toolchain import Toolchain, kernel_source_hash
@@ -74,6 +75,12 @@ def describe_device(ordinal: int) -> Device:
         memory_gb_per_s=2 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 8_000_000,
         l2_bytes=attribute("L2_CACHE_SIZE"),
     )
+
+
+def device_uuid(ordinal: int) -> str:
+    """As NVML spells it."""
+    handle = checked(api().cuDeviceGet(ordinal))
+    return f"GPU-{UUID(bytes=checked(api().cuDeviceGetUuid(handle)).bytes)}"
 
 
 def current_toolchain() -> Toolchain:

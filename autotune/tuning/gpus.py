@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from uuid import UUID
 
 from msgspec.structs import replace
 
@@ -52,13 +51,6 @@ def visible_as(ordinal: int) -> str:
     return visible.split(",")[ordinal].strip() if visible else str(ordinal)
 
 
-def _uuid(ordinal: int) -> str:
-    from autotune.runtime.driver import api, checked
-
-    handle = checked(api().cuDeviceGet(ordinal))
-    return f"GPU-{UUID(bytes=checked(api().cuDeviceGetUuid(handle)).bytes)}"
-
-
 def local_gpus(reserve_sms: int = 0, any_arch: bool = False) -> list[Gpu]:
     """By default, only those for which there are built-in kernels."""
     from autotune.runtime import driver
@@ -79,6 +71,6 @@ def local_gpus(reserve_sms: int = 0, any_arch: bool = False) -> list[Gpu]:
         raise InputError(f"reserve_sms must be less than the GPU's {sms} SMs, not {reserve_sms}")
     toolchain = driver.current_toolchain()
     return [
-        Gpu(replace(device, reserved_sms=reserve_sms), toolchain, visible_as(ordinal), _uuid(ordinal))
+        Gpu(replace(device, reserved_sms=reserve_sms), toolchain, visible_as(ordinal), driver.device_uuid(ordinal))
         for ordinal, device in usable.items()
     ]

@@ -16,10 +16,9 @@ READINGS = 10
 def has_context(uuid: str) -> bool:
     """Whether this process has the GPU open, as a script that ran a model before it tunes does. Opens nothing."""
     for ordinal in range(driver.device_count()):
-        cuda = driver.api()
-        handle = driver.checked(cuda.cuDeviceGet(ordinal))
-        if driver.checked(cuda.cuDeviceGetUuid(handle)).bytes.hex() == uuid.removeprefix("GPU-").replace("-", ""):
-            return bool(driver.checked(cuda.cuDevicePrimaryCtxGetState(handle)))
+        if driver.device_uuid(ordinal) == uuid:
+            handle = driver.checked(driver.api().cuDeviceGet(ordinal))
+            return bool(driver.checked(driver.api().cuDevicePrimaryCtxGetState(handle)))
     return False
 
 
