@@ -39,9 +39,6 @@ class GemmTask(msgspec.Struct, frozen=True):
     def estimate_us(self, config: Config) -> float:
         return cost.estimate_us(self.problem, config, self.device)
 
-    def floor_us(self) -> float:
-        return cost.floor_us(self.problem, self.device)
-
     def build(self, config: Config) -> compiler.Binary:
         binary = build_product(self.problem, config, self.device.arch)
         if binary.serialised:

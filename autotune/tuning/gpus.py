@@ -31,18 +31,17 @@ class Gpu:
         from autotune.builder import cost
         from autotune.tuning.gemm_task import GemmTask
 
-        task = GemmTask(row.problem, self.device)
         record = Record(
             problem=row.problem,
             name=row.name,
             count=row.count,
             device=self.device,
             toolchain=self.toolchain,
-            floor_us=task.floor_us(),
+            floor_us=cost.floor_us(row.problem, self.device),
             peak_flops_per_us=cost.peak_flops_per_us(row.problem, self.device),
             peak_bytes_per_us=cost.peak_bytes_per_us(self.device),
         )
-        return Assignment(task, record)
+        return Assignment(GemmTask(row.problem, self.device), record)
 
 
 def visible_as(ordinal: int) -> str:

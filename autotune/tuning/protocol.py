@@ -53,8 +53,6 @@ class Task(Protocol):
 
     def estimate_us(self, config: OwnConfig) -> float: ...
 
-    def floor_us(self) -> float: ...
-
     def build(self, config: OwnConfig) -> Any:
         """Compile, or read the cache. Thread-safe; raises BuildError. The result can be pickled."""
 

@@ -52,9 +52,6 @@ class ReplayTask:
     def estimate_us(self, config: AnyConfig) -> float:
         return self._trials[config].estimate_us or 1.0  # with no estimates, the model has no preference
 
-    def floor_us(self) -> float:
-        return self._recording.floor_us
-
     def build(self, config: AnyConfig) -> None:
         return None
 
