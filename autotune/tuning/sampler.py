@@ -2,7 +2,6 @@
 
 import math
 import random
-from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -75,8 +74,12 @@ class ConfigSampler(BaseSampler):
     def has_next(self) -> bool:
         return any(config not in self.times_us for config in self.candidates)
 
-    @abstractmethod
-    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig: ...
+    @cached_property
+    def _order(self) -> list[AnyConfig]:
+        return self.candidates
+
+    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
+        return self.untried(self._order)[0]
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
         self.chosen = self.choose(study, trial)
@@ -103,9 +106,6 @@ class ListedSampler(ConfigSampler):
         super().__init__(task, seed=0)
         self.candidates = list(filter(task.is_legal, self.axes.covered(configs)))
 
-    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
-        return self.untried(self.candidates)[0]
-
 
 class ExhaustiveSampler(ConfigSampler):
     """The cost model's order, so that a sweep cut short has seen the likeliest."""
@@ -114,17 +114,11 @@ class ExhaustiveSampler(ConfigSampler):
     def _order(self) -> list[AnyConfig]:
         return sorted(self.candidates, key=self.task.estimate_us)
 
-    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
-        return self.untried(self._order)[0]
-
 
 class RandomSampler(ConfigSampler):
     @cached_property
     def _order(self) -> list[AnyConfig]:
         return random.Random(self.seed).sample(self.candidates, len(self.candidates))
-
-    def choose(self, study: Study, trial: FrozenTrial) -> AnyConfig:
-        return self.untried(self._order)[0]
 
 
 class TpeSampler(RandomSampler):
