@@ -48,7 +48,7 @@ def test_random_geometries_match_pytorch_in_all_directions(machine, seed):
             problem = Conv(**conv_fields(rng))
     x, w, dy = (whole(*shape, seed=seed) for shape in problem.shapes)
     geometry = {"stride": problem.stride, "dilation": problem.dilation, "groups": problem.groups}
-    geometry["padding"] = list(zip(problem.padding, problem.padding_end or problem.padding, strict=True))
+    geometry["padding"] = list(problem.padding_pairs)
     y, gradients = by_pytorch(x, w, **geometry)
     dx, dw = gradients(dy)
     last = problem.layout == "channels_last"
@@ -74,7 +74,7 @@ def check_non_finite_inputs(machine, problem, directions, rng):
     dtype = np.dtype(DTYPES[problem.dtype].array_name)
     x, w, dy = (whole(*shape, dtype=dtype) for shape in problem.shapes)
     keywords = {"stride": problem.stride, "dilation": problem.dilation, "groups": problem.groups}
-    keywords["padding"] = list(zip(problem.padding, problem.padding_end or problem.padding, strict=True))
+    keywords["padding"] = list(problem.padding_pairs)
     y, gradients = by_pytorch(spoilt(x, rng), w, **keywords)
     spoilt_dy = spoilt(dy.copy(), rng)
     dx, dw = gradients(spoilt_dy)[0], gradients(dy)[1]

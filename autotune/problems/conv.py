@@ -94,10 +94,15 @@ class Conv(Typed, msgspec.Struct, frozen=True, kw_only=True, cache_hash=True, fo
             )
 
     @property
+    def padding_pairs(self) -> tuple[tuple[int, int], ...]:
+        """Before and after each axis, as a call takes them."""
+        return tuple(zip(self.padding, self.padding_end or self.padding, strict=True))
+
+    @property
     def axes(self) -> list[Axis]:
-        ends, axes = self.padding_end or self.padding, []
-        for size, taps, stride, dilation, before, after in zip(
-            self.size, self.filter, self.stride, self.dilation, self.padding, ends, strict=True
+        axes = []
+        for size, taps, stride, dilation, (before, after) in zip(
+            self.size, self.filter, self.stride, self.dilation, self.padding_pairs, strict=True
         ):
             outputs = (size + before + after - (taps - 1) * dilation - 1) // stride + 1
             axes.append(Axis(size, outputs, taps, stride, dilation, -before))

@@ -110,7 +110,6 @@ def _conv_calls(problem: Conv) -> Iterator[Description]:
     """At any batch, layout and alignment. Other sizes are compiled into the passes that rearrange its arrays."""
     names, tree = NAMES[type(problem)], problem.tree
     options = problem.out_dtype, problem.epilogue, problem.precision, problem.deterministic
-    padding = tuple(zip(problem.padding, problem.padding_end or problem.padding, strict=True))
     placings = ((True, 0), (True, problem.element_bytes), (False, 0))  # channels last?, and the address
     for batch, *placed in product((1, 2), placings, placings):
         sized = replace(problem, batch=batch)
@@ -121,7 +120,7 @@ def _conv_calls(problem: Conv) -> Iterator[Description]:
             _image(result, dtype, placed[0][0], 0) if index == "mn" else View.packed(operand_shapes[index], dtype, 0)
             for (_, index, _), dtype in zip(tree.operands, problem.operand_dtypes, strict=True)
         ]
-        settings = type(problem), result, problem.stride, padding, problem.dilation, problem.groups
+        settings = type(problem), result, problem.stride, problem.padding_pairs, problem.dilation, problem.groups
         for affine_dtype in {problem.dtype, problem.compute_dtype} if problem.input_activation else ("",):
             affine = [View.packed([problem.in_channels], affine_dtype, 0)] * 2 * problem.input_activation
             inputs = (*names, *ACTIVATION)[: 2 + len(affine)]

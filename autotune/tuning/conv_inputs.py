@@ -11,6 +11,7 @@ from autotune.arithmetic import ceil_div
 from autotune.fusion.reference import round_to
 from autotune.problems import Conv, ConvDgrad, ConvWgrad
 from autotune.runtime import conv_calls
+from autotune.runtime.describe_conv import ACTIVATION
 from autotune.runtime.operands import View
 from autotune.tuning.arena import POOL, Arena
 from autotune.tuning.gemm_inputs import NUMBER, Part, Sums
@@ -79,12 +80,9 @@ class ConvInputs:
             name: getattr(problem, name)
             for name in ("stride", "dilation", "groups", "epilogue", "precision", "deterministic", "out_dtype")
         }
-        keywords |= {"padding": tuple(zip(problem.padding, problem.padding_end or problem.padding, strict=True))}
-        keywords |= {
-            name: placed(value)
-            for name, value in (operands | dict(zip(("input_scale", "input_bias"), scales, strict=False))).items()
-        }
-        keywords |= {"out": tuple(map(placed, outs))}
+        arrays = operands | dict(zip(ACTIVATION, scales, strict=False))
+        keywords |= {name: placed(value) for name, value in arrays.items()}
+        keywords |= {"padding": problem.padding_pairs, "out": tuple(map(placed, outs))}
         if self.kind is ConvDgrad:
             return conv_calls.conv_dgrad, [problem.shapes[0], placed(a), placed(b)], keywords
         if self.kind is ConvWgrad:
