@@ -20,12 +20,8 @@ from autotune.workloads.columns import (
 from autotune.workloads.row import Row
 
 DELIMITERS = ",;\t|"
-ENCODINGS = [
-    "utf_8",
-    "utf_32",
-    "utf_16",
-    "cp1252",
-]  # the first that fits: a few names are too little text to guess from
+# The first that fits: a few names are too little text to guess from.
+ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 HEADER_SEARCH_LINES = 50
 
 # A spreadsheet runs a cell that starts with one of =+-@, unless an apostrophe comes first.

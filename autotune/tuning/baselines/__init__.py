@@ -51,11 +51,8 @@ def library_routes(problem: Problem, *, compiled: bool) -> dict[str, RouteFactor
 def _cublaslt_applies(problem: Gemm, form: Form) -> bool:
     if problem.op != "gemm" or problem.scaling != "none" or problem.out_layout != "row":
         return False
-    if problem.element_bytes == 1 and (problem.a_layout, problem.b_layout, problem.misaligned) != (
-        "row",
-        "col",
-        "none",
-    ):
+    as_linear_layer = (problem.a_layout, problem.b_layout, problem.misaligned) == ("row", "col", "none")
+    if problem.element_bytes == 1 and not as_linear_layer:
         return False
     # It adds its matrix before the activation, not after, and has no epilogue on integer sums.
     if form.gated or form.activation not in (("",) if form.residual else ("", "relu", "gelu_tanh")):

@@ -66,8 +66,7 @@ class Stack:
     @property
     def depth(self) -> int:
         own = (f"{self.role}_layers", f"num_{self.role}_layers") if self.role else ()
-        keys = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth")
-        depth = self.number(*own, *keys) if own else self.number(*keys)
+        depth = self.number(*own, "num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth")
         if depth > MAX_LAYERS:
             raise InputError(f"a model may have at most {MAX_LAYERS} layers, not {depth}")
         return depth
