@@ -15,7 +15,7 @@ from autotune.kernel_config import KernelConfig
 from autotune.problems import KernelProblem, Problem
 
 FORMAT = 1
-MAX_TABLE_BYTES = 2**27  # about 130,000 entries
+MAX_TABLE_BYTES = 2**27  # about 110,000 entries
 
 Microseconds = Annotated[float, msgspec.Meta(ge=0)]
 
