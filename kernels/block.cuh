@@ -48,10 +48,14 @@ struct Consumer {
   INLINE void pass_turn() const { barrier_arrive(TURN_BARRIER + 1 - index, 256); }
 };
 
+INLINE void move_to_tile_of(Work& work, u32 multicast_rank) {
+  work.m += multicast_rank % CLUSTER_M * OUT_TILE_M;
+  work.n += multicast_rank / CLUSTER_M * OUT_TILE_N;
+}
+
 // This block's part of its cluster's work.
 INLINE Work block_share(Work work) {
-  work.m += rank_m() * OUT_TILE_M;
-  work.n += rank_n() * OUT_TILE_N;
+  move_to_tile_of(work, multicast_rank());
   if constexpr (CLUSTER_K > 1) {
     work.k_begin = work.k_end * rank_k() / CLUSTER_K;
     work.k_end = work.k_end * (rank_k() + 1) / CLUSTER_K;

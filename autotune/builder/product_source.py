@@ -3,7 +3,7 @@
 from autotune.builder import compiler, params
 from autotune.builder.fusion_source import fusion_source
 from autotune.config import Config
-from autotune.footprint import QUEUE_SLOT_BYTES, UNIT_BYTES, Footprint
+from autotune.footprint import LINE_CLASSES, QUEUE_SLOT_BYTES, UNIT_BYTES, Footprint
 from autotune.problems import ImplicitGemm, Problem
 from autotune.problems.correlation import STRIP_BYTES
 from autotune.problems.halo import DIAGONAL_BLOCK
@@ -117,6 +117,7 @@ def prelude(footprint: Footprint, arch: str) -> str:
         "PRODUCER_REGISTERS": footprint.register_shares[0],
         "CONSUMER_REGISTERS": footprint.register_shares[1] * footprint.borrows_registers,
         "REALIGNS": config.realign,
+        "LINE_CLASSES": LINE_CLASSES,
         "RESIDENT_K_TILES": footprint.resident_k_tiles,
         "SUM_PASS": config.sum_pass,
         "STREAM_K": config.scheduler == "stream_k",

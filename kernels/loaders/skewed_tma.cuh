@@ -4,10 +4,10 @@
 #pragma once
 #include "loaders/tiled_loader.cuh"
 
-constexpr int CLASSES = 8, UNIT = 16 / sizeof(Factor);
-constexpr int CLASS_LINES = (A_K_MAJOR ? TILE_M : TILE_K) / CLASSES;
+constexpr int UNIT = 16 / sizeof(Factor);
+constexpr int CLASS_LINES = (A_K_MAJOR ? TILE_M : TILE_K) / LINE_CLASSES;
 constexpr u32 RAW_LINE_BYTES = (A_K_MAJOR ? TILE_K : TILE_M) * sizeof(Factor) + 16, CLASS_BYTES = CLASS_LINES * RAW_LINE_BYTES;
-static_assert(CLASSES * CLASS_BYTES == A_LOADED_BYTES && CLASS_BYTES % 128 == 0);
+static_assert(LINE_CLASSES * CLASS_BYTES == A_LOADED_BYTES && CLASS_BYTES % 128 == 0);
 
 // In elements, from the maps' address.
 INLINE u32 class_start(const Product& product, u32 line_class) { return product.skew.lead + line_class * product.skew.pitch; }
@@ -21,11 +21,11 @@ struct SkewedFactor {
   static INLINE SkewedFactor of(const Product& product, const Work& work, int batch) { return {product, work.m, batch}; }
 
   template <class Visit> INLINE void for_each_box(int k, Visit visit) const {
-    UNROLL for (int own = 0; own < CLASSES; own += Shared::COUNT) {
+    UNROLL for (int own = 0; own < LINE_CLASSES; own += Shared::COUNT) {
       const int line_class = own + Shared::slice();
       const TensorMap& map = line_class < product.skew.longer_classes ? product.tensor_maps[TENSOR_MAPS - 1] : product.map_a;
       const int inner = class_start(product, line_class) / UNIT * UNIT + (A_K_MAJOR ? k : start);
-      visit(map, {inner, (A_K_MAJOR ? start : k) / CLASSES, batch}, line_class * CLASS_BYTES);
+      visit(map, {inner, (A_K_MAJOR ? start : k) / LINE_CLASSES, batch}, line_class * CLASS_BYTES);
     }
   }
 
@@ -43,7 +43,7 @@ using Loader = TiledLoader<SkewedFactor>;
 // In place, so all is read before any is written. A warp takes whole classes, 128 bytes of a line at a time and a word
 // to a lane. Addresses then do most of the shifting, which matters since arithmetic is slow beside wgmma.
 struct Realigner {
-  static constexpr int OWN_CLASSES = CLASSES * 32 / REALIGNERS, RUNS = TILE_M / 64, LINES = 8;
+  static constexpr int OWN_CLASSES = LINE_CLASSES * 32 / REALIGNERS, RUNS = TILE_M / 64, LINES = 8;
   static constexpr u32 NEXT_RUN = A_K_MAJOR ? LINES * RAW_LINE_BYTES : 128;
   const Product& product;
   u32 first_class = __shfl_sync(~0u, threadIdx.x % REALIGNERS / 32 * OWN_CLASSES, 0);
@@ -69,8 +69,8 @@ struct Realigner {
     }
     barrier_sync(REALIGN_BARRIER, REALIGNERS);
     UNROLL for (int own = 0; own < OWN_CLASSES; ++own) {
-      const u32 start = whole(stage.a() + TileA::Layout::offset(lane() % 8 * UNIT, lane() / 8 * CLASSES + first_class + own));
-      UNROLL for (int four = 0; four < RUNS * LINES / 4; ++four) store_matrices<4, false>(start + four * 4 * CLASSES * 128, words[own][four]);
+      const u32 start = whole(stage.a() + TileA::Layout::offset(lane() % 8 * UNIT, lane() / 8 * LINE_CLASSES + first_class + own));
+      UNROLL for (int four = 0; four < RUNS * LINES / 4; ++four) store_matrices<4, false>(start + four * 4 * LINE_CLASSES * 128, words[own][four]);
     }
     mbarrier_arrive(stage.realigned_barrier());
   }

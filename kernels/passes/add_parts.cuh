@@ -9,7 +9,7 @@ extern "C" __global__ void __launch_bounds__(1024) add_parts(const __grid_consta
   const Consumer consumer = {holder % TEAM};
   Work work = whole_tile(params, tile);
   name_sharers(work, tile, params.schedule);
-  work.m += rank % CLUSTER_M * OUT_TILE_M, work.n += rank / CLUSTER_M * OUT_TILE_N;
+  move_to_tile_of(work, rank);
   allow_next_kernel();
   wait_for_previous_kernel();
   if (work.parts() == 1) return;

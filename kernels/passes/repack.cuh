@@ -22,15 +22,16 @@ INLINE void realign(const Repack& job, const Element* from, Element* to, u32 blo
   const u32 line_pieces = job.pitch / PIECE;
   const u64 first = u64(block) * THREADS * PIECES_PER_THREAD;
   const u32 first_line = first / line_pieces, first_piece = first - u64(first_line) * line_pieces;
+  const auto line_of = [&](u32 piece) { return first_line + (first_piece + piece) / line_pieces; };
+  const auto start_of = [&](u32 piece) { return (first_piece + piece) % line_pieces * PIECE; };
   Words low[PIECES_PER_THREAD] = {}, high[PIECES_PER_THREAD] = {};
   u32 skews[PIECES_PER_THREAD];
   // While the previous kernel ends. L2 is coherent, so that is harmless even if it still writes.
-  if (const u32 piece = first_piece + PIECES_PER_THREAD * threadIdx.x; first_line + piece / line_pieces < job.outer)
-    prefetch_to_l2(from + (first_line + piece / line_pieces) * job.stride_outer + lesser(piece % line_pieces * PIECE, job.inner - 1));
+  if (const u32 piece = PIECES_PER_THREAD * threadIdx.x; line_of(piece) < job.outer)
+    prefetch_to_l2(from + line_of(piece) * job.stride_outer + lesser(start_of(piece), job.inner - 1));
   wait_for_previous_kernel();
   UNROLL for (int i = 0; i < PIECES_PER_THREAD; ++i) {
-    const u32 piece = first_piece + i * THREADS + threadIdx.x;
-    const u32 line = first_line + piece / line_pieces, start = piece % line_pieces * PIECE;
+    const u32 line = line_of(i * THREADS + threadIdx.x), start = start_of(i * THREADS + threadIdx.x);
     const u8* source = reinterpret_cast<const u8*>(from + line * job.stride_outer + start);
     const u32 wanted_bytes = line < job.outer && start < job.inner ? lesser<u32>(job.inner - start, PIECE) * sizeof(Element) : 0;
     skews[i] = u64(source) % 16;
