@@ -2,6 +2,7 @@
 
 from functools import cached_property, lru_cache
 from math import gcd
+from typing import TypeVar
 
 from autotune.arithmetic import ceil_div, round_up
 from autotune.config import SCALED_MAINLOOPS, Config
@@ -11,6 +12,8 @@ from autotune.problems import SCALE_BLOCK, TMA_ALIGNMENT, Gemm, ImplicitGemm, Pr
 from autotune.problems.correlation import STRIP_BYTES
 from autotune.registers import consumer_registers
 from autotune.tensor_memory import ACCUMULATORS, TCGEN05_BLOCKS, allocated_columns, least_shared_bytes
+
+T = TypeVar("T")
 
 WARPGROUP = 128  # threads
 BAND = 64  # rows of one warpgroup MMA
@@ -131,6 +134,10 @@ class Footprint:
             isinstance(problem, ImplicitGemm) and problem.structural_zeros and problem.dtype != "int8"
         )
 
+    def oriented(self, first: T, second: T) -> tuple[T, T]:
+        """What goes with the problem's M and N, in the order of the kernel's."""
+        return (second, first) if self.config.swap else (first, second)
+
     def k_tiles(self, k: int) -> int:
         """Every block of a cluster gets one, even if that is all zeros."""
         if self.halo and self.halo.diagonal:  # a tile sums only its own strip of channels
@@ -139,8 +146,7 @@ class Footprint:
 
     @cached_property
     def k_major(self) -> tuple[bool, bool]:
-        a, b = k_major_factors(self.problem, self.config.transpose_pass)
-        return (b, a) if self.config.swap else (a, b)
+        return self.oriented(*k_major_factors(self.problem, self.config.transpose_pass))
 
     @property
     def has_partial_units(self) -> bool:

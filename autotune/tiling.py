@@ -29,7 +29,7 @@ class Split(NamedTuple):
 def tile_counts(footprint: Footprint, m: int, n: int, k: int, batch: int) -> Tiling:
     """`n` counts the output's columns."""
     config = footprint.config
-    rows, columns = (n, m) if config.swap else (m, n)
+    rows, columns = footprint.oriented(m, n)
     tiles_m = ceil_div(rows, footprint.out_tile_m * config.cluster[0])
     tiles_n = ceil_div(columns, footprint.out_tile_n * config.cluster[1])
     return Tiling(tiles_m, tiles_n, footprint.k_tiles(k), tiles_m * tiles_n * batch)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from math import gcd
+from math import gcd, prod
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -15,13 +15,13 @@ from autotune.hardware import REGISTERS_PER_SM
 from autotune.problems import Gemm, ImplicitGemm, Problem
 from autotune.space import Choices, Rule, Space
 from autotune.tensor_memory import TCGEN05_BLOCKS
-from autotune.tiling import MIN_K_TILES_PER_UNIT, Tiling, expected_tiling, split_of
+from autotune.tiling import MIN_K_TILES_PER_UNIT, Tiling, expected_tiling, split_of, typical_sizes
 
 from . import rules
-from .guesses import SPLITS, SWIZZLES
+from .guesses import FEW_ROWS, L2_PREFETCHES, SPLITS, SWIZZLES, sms_reached
 
-# A cluster lies within one GPC, so clusters of each size reach only this many of an H100's 132 SMs.
-SMS_REACHED = {3: 117, 4: 120, 5: 110, 6: 102, 7: 105, 8: 120}
+MOST_PREFETCHED_BYTES = 6 << 20  # about what memory delivers between two kernels; more would only delay the loads
+SHORT_WALK = 8  # blocks
 
 
 class CommonSpace(Space):
@@ -98,7 +98,9 @@ class CommonSpace(Space):
         if shaped.halo and shaped.halo.diagonal:  # a tile reads only its own 128 bytes of each pixel
             fields.setdefault("l2_promotion", 128)
         fields.setdefault("raster", "along_m" if tiling.tiles_n > tiling.tiles_m else "along_n")
-        fields.setdefault("swizzle", _auto_swizzle(tiling))
+        fields.setdefault("swizzle", _auto_swizzle(shaped.config, tiling, fields["raster"], device))
+        if not (shaped.queued or shaped.gathers) and problem.bytes_moved <= MOST_PREFETCHED_BYTES:
+            fields.setdefault("l2_prefetch", L2_PREFETCHES[-1] * (min(typical_sizes(problem)[:2]) <= FEW_ROWS))
         if fields["scheduler"] == "stream_k":
             wave = max(device.usable_sms // shaped.cluster_size, 1)
             fields |= _auto_decomposition(shaped.config, tiling, wave, choices)
@@ -126,7 +128,7 @@ class CommonSpace(Space):
             hardware.threads_per_sm // threads,
         )
         size, blocks = footprint.cluster_size, 1 if device.reserved_sms else max(blocks, 1)
-        return max(device.usable_sms * blocks * SMS_REACHED.get(size, 132) // 132 // size, 1)
+        return max(sms_reached(device.usable_sms * blocks, size) // size, 1)
 
     def flops_per_clock(self, problem: Gemm, mainloop: str | None = None) -> int:
         problem = summed_by(problem, mainloop)
@@ -148,7 +150,11 @@ def _auto_epilogue_columns(problem: Gemm, out_columns: int, widest: int) -> int:
     return gcd(max([64 if max(problem.matrix_element_bytes, default=2) == 1 else widest, *blocks]), out_columns)
 
 
-def _auto_swizzle(tiling: Tiling) -> int:
+def _auto_swizzle(config: Config, tiling: Tiling, raster: str, device: Device) -> int:
+    """A wave covers a short walk anyway, and would only cut a band in two, so that its lines are read twice."""
+    walk = tiling.tiles_m * config.cluster[0] if raster == "along_m" else tiling.tiles_n * config.cluster[1]
+    if walk <= SHORT_WALK and tiling.total * prod(config.cluster) > 3 * device.usable_sms:
+        return 1
     fewest = min(tiling.tiles_m, tiling.tiles_n)
     return 8 if fewest >= 6 else 4 if fewest >= 3 else 2 if fewest == 2 else 1
 

@@ -145,7 +145,7 @@ def realign(problem: Gemm, config: Config, footprint: Footprint, hardware: Hardw
         return f"two warps hold a tile of at most {2 * BAND} rows and {BAND} of K, not {axis_text(config.tile)}"
     if footprint.queued or config.cluster_k > 1:
         return "the warps that realign follow only static_persistent and stream_k, with no cluster along K"
-    if min(problem.n if config.swap else problem.m, problem.k) < LINE_CLASSES or not problem.batch:
+    if min(footprint.oriented(problem.m, problem.n)[0], problem.k) < LINE_CLASSES or not problem.batch:
         return f"a row of its tensor map is {LINE_CLASSES} lines, and the factor has fewer"
     return None
 

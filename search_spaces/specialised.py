@@ -13,6 +13,7 @@ from autotune.space import Choices
 from . import halo_guesses
 from . import specialised_guesses as guesses
 from .common import CommonSpace, warp_tiles
+from .guesses import L2_PREFETCHES
 from .rules import MAX_RING_SLOTS
 
 TILE_MS = (64, 128, 192, 256, 512)
@@ -25,14 +26,14 @@ class Specialised(CommonSpace):
         tile_ks, clusters = [size // problem.element_bytes for size in (128, 256)], self.hardware.largest_cluster > 1
         axes: dict[str, Sequence[Any]] = {
             "tile": [(m, n, k) for m in TILE_MS for n in guesses.TILE_NS for k in tile_ks],
-            "cluster": [(1, 1), (2, 1), (1, 2), (2, 2)] if clusters else [(1, 1)],
+            "cluster": guesses.CLUSTERS if clusters else [(1, 1)],
             "stages": range(2, MAX_RING_SLOTS + 1),
             "schedule": ["single", "cooperative", "pingpong"],
             "epilogue_tile": [(m, n) for m in (64, 128) for n in sorted({*guesses.TILE_NS, *range(8, 129, 8)})],
             "epilogue_stages": [1, 2, 3, 4],
             "cluster_k": [1, *guesses.CLUSTER_KS * clusters],
             "fetch_ahead": [1, 2, 4],
-            "l2_prefetch": guesses.L2_PREFETCHES,
+            "l2_prefetch": L2_PREFETCHES,
             "l2_promotion": [128, 256],
             "dependent_launch": [True, False],
             "sum_pass": [False, True],

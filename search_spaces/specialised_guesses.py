@@ -14,14 +14,13 @@ from autotune.space import Choices
 from autotune.tiling import expected_tiling, typical_sizes
 
 from . import guesses
+from .guesses import FEW_ROWS, L2_PREFETCHES
 
 TILE_NS = (*range(8, 64, 8), *range(64, 257, 16))
 COMMON_TILE_NS = (8, 16, 32, 64, 128, 192, 256)
 FEW_TILE_NS = tuple(sorted((*COMMON_TILE_NS, 48, 96, 160, 224)))  # for untuned calls, which should share kernels
-FEW_ROWS = 128  # up to here, the short list has a tile that fits
+CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 CLUSTER_KS = (2, 3, 4, 6, 8)
-L2_PREFETCHES = (0, 2, 4, 8)
-MOST_PREFETCHED_BYTES = 6 << 20  # about what memory delivers between two kernels; more would only delay the loads
 MOST_RESIDENT_BYTES = 160 << 10
 LOADERS = ("tma", "cp_async", "registers")
 _MOST_SUMS = {
@@ -49,7 +48,6 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
     shapes = list(_tile_shapes(problem, max(m, 1), max(n, 1), sms, few, mainloop))
     counts = [count * tiles_m * tiles_n for *_, tiles_m, tiles_n in shapes]
     (enough, most), cluster_ks = guesses.useful_tile_counts(counts, sms), CLUSTER_KS * (hardware.largest_cluster > 1)
-    can_prefetch = not (problem.ragged_axis or (isinstance(problem, ImplicitGemm) and problem.needs_gather))
     for swap, schedule, (tile_m, tile_n), tiles_m, tiles_n in shapes:
         tiles = tiles_m * tiles_n * count
         if (schedule == "pingpong" and tiles <= sms) or tiles > most:
@@ -57,16 +55,16 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
         shape = {"mainloop": mainloop, "swap": swap, "schedule": schedule, "tile": (tile_m, tile_n, tile_k)}
         if problem.scaling == "block" and m > 256:  # a row's scales, read one by one, would compete with wgmma
             shape["transpose_pass"] = True
-        if can_prefetch and min(m, n) <= FEW_ROWS and problem.bytes_moved <= MOST_PREFETCHED_BYTES:
-            shape["l2_prefetch"] = L2_PREFETCHES[-1]
+        if problem.is_misaligned("b") and problem.a_layout == problem.b_layout == "row" and n < BAND and not swap:
+            shape["transpose_pass"] = True  # it is copied anyway, and a narrow tile then loads in whole lines
         small_stage = (tile_m + tile_n) * 128 <= 28 * 1024 and schedule != "pingpong"
-        clusters = (
-            [(1, 1)]
-            + [(2, 1)] * (tiles_m > 1 and tile_n >= 64)
-            + [(1, 2)] * (tiles_n > 1 and not (few and m <= FEW_ROWS))
-        )
-        for cluster in clusters[: hardware.largest_cluster]:
-            for sharing in guesses.k_sharings(problem, tiles, k_tiles, sms, enough, few, cluster_ks):
+        for sharing in guesses.k_sharings(problem, tiles, k_tiles, sms, enough, few, cluster_ks):
+            clusters = [(1, 1)] + [(2, 1)] * (tiles_m > 1 and tile_n >= 64)
+            clusters += [(1, 2)] * (tiles_n > 1 and not (few and m <= FEW_ROWS))
+            if not (few or problem.ragged_axis or "scheduler" in sharing):
+                room = guesses.sms_reached(sms, 4) // (count * sharing.get("cluster_k", 1))
+                clusters += _clusters_of_four((tile_m, tile_n), tiles_m, tiles_n, room)
+            for cluster in clusters[: hardware.largest_cluster]:
                 choices = shape | sharing | {"cluster": cluster}
                 if tile_m * tile_n >= 128 * 256:  # the narrower auto epilogue tile may leave room for one more stage
                     yield from with_savings(problem, dict(choices), tiles, device, few)
@@ -74,9 +72,17 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
                     choices |= _epilogue(problem, swap, schedule, tile_m, tile_n, sharing.get("cluster_k", 1))
                 yield from with_savings(problem, choices, tiles, device, few)
                 if isinstance(problem, ImplicitGemm) and cluster == (1, 1) and not few:
-                    yield from (choices | {"loader": loader, "l2_prefetch": 0} for loader in LOADERS[1:])
+                    yield from (choices | {"loader": loader} for loader in LOADERS[1:])
                 if small_stage and cluster == (1, 1):
                     yield choices | {"carveout": half_an_sm(hardware)}
+
+
+def _clusters_of_four(tile: tuple[int, int], tiles_m: int, tiles_n: int, room: int) -> Iterator[tuple[int, int]]:
+    """One wave of small tiles waits for L2, less so if four blocks share the longer side. `room` is in blocks."""
+    if 2 * tile[1] >= 3 * tile[0] and tiles_m > 2 and round_up(tiles_m, 4) * tiles_n <= room:
+        yield 4, 1
+    if 2 * tile[0] >= 3 * tile[1] and tiles_n > 2 and round_up(tiles_n, 4) * tiles_m <= room:
+        yield 1, 4
 
 
 def with_savings(problem: Gemm, choices: Choices, tiles: int, device: Device, few: bool) -> list[Choices]:
@@ -163,7 +169,7 @@ def variations(problem: Gemm, device: Device, hardware: Hardware, config: Config
     tile_m, tile_n, tile_k = config.tile
     refit = {"stages": None if footprint.shared_bytes > hardware.shared_bytes // 2 else config.stages}
     yield from guesses.variations(footprint, device, refit)
-    if tiling.total * footprint.cluster_size <= 2 * device.usable_sms:
+    if not (many := tiling.total * footprint.cluster_size > 2 * device.usable_sms):
         yield from ({"l2_prefetch": depth} for depth in L2_PREFETCHES)
     yield from ({"l2_promotion": size} for size in (128, 256))
     yield {"sum_pass": not config.sum_pass}
@@ -179,7 +185,7 @@ def variations(problem: Gemm, device: Device, hardware: Hardware, config: Config
             "epilogue_stages": min(config.epilogue_stages, 2),
         } | refit
     yield from ({"epilogue_stages": stages} | refit for stages in (1, 2, 3, 4) if stages <= footprint.chunks)
-    yield from ({"cluster": cluster} for cluster in ((1, 1), (2, 1), (1, 2), (2, 2)))
+    yield from ({"cluster": cluster} for cluster in CLUSTERS[: 4 if many else None])
     if isinstance(problem, ImplicitGemm):
         for loader in LOADERS:
             yield {"loader": loader, "fetch_ahead": None, "l2_prefetch": 0} | refit

@@ -155,7 +155,7 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
 def _sharing_in_l2(footprint: Footprint, tiling: Tiling) -> tuple[bool, bool]:
     """Whether several clusters read the larger factor's lines, and whether one of them overhangs the smaller factor."""
     (m, n, _, _), config = typical_sizes(footprint.problem), footprint.config
-    rows, columns = (n, m) if config.swap else (m, n)
+    rows, columns = footprint.oriented(m, n)
     size, readers, step = min(
         (rows, tiling.tiles_m, footprint.out_tile_m * config.cluster[0]),
         (columns, tiling.tiles_n, footprint.out_tile_n * config.cluster[1]),
@@ -209,8 +209,8 @@ def _k_tile_clocks(
 
 def _tma_clocks(footprint: Footprint, loaded_bytes: tuple[float, float], weights: Weights) -> float:
     config, size, clocks = footprint.config, footprint.problem.element_bytes, 0.0
-    line_bytes, (m, n, _, _) = config.tile[2] * size, typical_sizes(footprint.problem)
-    overhangs = footprint.out_tile_m - (n if config.swap else m), footprint.out_tile_n - (m if config.swap else n)
+    line_bytes, (rows, columns) = config.tile[2] * size, footprint.oriented(*typical_sizes(footprint.problem)[:2])
+    overhangs = footprint.out_tile_m - rows, footprint.out_tile_n - columns
     for side in range(1 if config.resident_b else 2):
         row_bytes = line_bytes if footprint.k_major[side] else config.tile[side] * size
         strip = 128 if footprint.k_major[side] else strip_bytes(row_bytes)

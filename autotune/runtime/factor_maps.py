@@ -111,7 +111,7 @@ def _readable_factors(product: Product, footprint: Footprint, passes: Passes) ->
         lines = (matrix, count, product.k) if k_major else (matrix.transposed, product.k, count)
         factors.append(Lines(*lines, product.batch))
     config = footprint.config
-    repacked = list(repacked_factors(footprint.problem, config)[:: -1 if config.swap else 1])
+    repacked = list(footprint.oriented(*repacked_factors(footprint.problem, config)))
     repacked[0] |= config.realign and not _only_skewed(factors[0])
     sides = [side for side in (0, 1) if repacked[side]]
     for side, copy in zip(sides, passes.repacked([factors[side] for side in sides]), strict=True):
@@ -121,9 +121,9 @@ def _readable_factors(product: Product, footprint: Footprint, passes: Passes) ->
 
 def _only_skewed(lines: Lines) -> bool:
     """A misaligned factor may also have gaps in its lines, or batches that are skewed in different ways."""
-    matrix, batch_bytes = lines.matrix, lines.matrix.stride_batch * lines.matrix.element_bytes
-    in_reach = lines.inner <= matrix.stride_m < 2**30 // LINE_CLASSES and 0 <= batch_bytes < 2**40
-    return matrix.pointer_skew is not None and matrix.stride_n == 1 and in_reach and batch_bytes % UNIT_BYTES == 0
+    joined = lines.matrix._replace(offset=0, stride_m=LINE_CLASSES * lines.matrix.stride_m)
+    has_coordinates = joined.pointer_skew is not None and joined.stride_m < 2**30
+    return has_coordinates and joined.tma_addressable(0, LINE_CLASSES * lines.inner)
 
 
 def _set_skewed_lines(launch: Launch, block: Any, lines: Lines, footprint: Footprint) -> None:

@@ -23,19 +23,27 @@ template <bool OF_A> struct FactorTile {
 
   // Of (row + later_row, k + later_k). The later parts are constant multiples of 8, kept apart from the swizzle as far
   // as they can be, so that they become a load's immediate offset.
-  template <bool WHOLE = true> static INLINE u32 offset(u32 tile, u32 row, u32 later_row, u32 k, u32 later_k) {
+  struct Offset { u32 own, constant; };
+
+  static INLINE Offset offset_parts(u32 row, u32 later_row, u32 k, u32 later_k) {
     const u32 later = K_MAJOR ? later_k : later_row, within = later % Layout::STRIP;
-    const u32 own = Layout::offset((K_MAJOR ? k : row) + within, K_MAJOR ? row : k);
-    return tile + (WHOLE ? whole(own) : own) + Layout::origin(later - within, K_MAJOR ? later_row : later_k);
+    return {Layout::offset((K_MAJOR ? k : row) + within, K_MAJOR ? row : k), Layout::origin(later - within, K_MAJOR ? later_row : later_k)};
+  }
+
+  static INLINE u32 offset(u32 tile, u32 row, u32 later_row, u32 k, u32 later_k) {
+    const Offset parts = offset_parts(row, later_row, k, later_k);
+    return tile + whole(parts.own) + parts.constant;
   }
 
   // COUNT values that are adjacent in K.
   template <class Value, int COUNT> static INLINE Packed<Value, COUNT> read(u32 tile, u32 row, u32 later, u32 k) {
-    Packed<Factor, COUNT> stored;
-    if constexpr (K_MAJOR) stored = shared<Packed<Factor, COUNT>>(tile + Layout::offset(k, row) + origin(later, 0));
-    else UNROLL for (int i = 0; i < COUNT; ++i) stored.at[i] = shared<Factor>(offset<false>(tile, row, later, k + i, 0));
+    constexpr int RUN = K_MAJOR ? COUNT : 1;
     Packed<Value, COUNT> values;
-    UNROLL for (int i = 0; i < COUNT; ++i) values.at[i] = widen<Value>(stored.at[i]);
+    UNROLL for (int first = 0; first < COUNT; first += RUN) {
+      const Offset parts = offset_parts(row, later, k + first, 0);
+      const auto stored = load_shared<Packed<Factor, RUN>>(tile + parts.own, parts.constant);
+      UNROLL for (int i = 0; i < RUN; ++i) values.at[first + i] = widen<Value>(stored.at[i]);
+    }
     return values;
   }
 };

@@ -51,15 +51,15 @@ struct Realigner {
   INLINE void realign(int k, const Pipeline& stage) const {
     u32 words[OWN_CLASSES][RUNS * LINES / 4][4];
     const auto for_each_word = [&](int own, auto visit) {
-      UNROLL for (int i = 0; i < RUNS * LINES; ++i) visit(words[own][i / 4][i % 4], (i / LINES * NEXT_RUN + i % LINES * RAW_LINE_BYTES) / 4);
+      UNROLL for (int i = 0; i < RUNS * LINES; ++i) visit(words[own][i / 4][i % 4], i / LINES * NEXT_RUN + i % LINES * RAW_LINE_BYTES);
     };
     mbarrier_wait(stage.full_barrier(), stage.phase);
     UNROLL for (int own = 0; own < OWN_CLASSES; ++own) {
       const u32 skew = class_start(product, first_class + own) % UNIT;
-      const u32* start = shared_words(stage.a() + (first_class + own) * CLASS_BYTES + 4 * (skew / 2 + lane()));
-      for_each_word(own, [&](u32& word, u32 index) { word = start[index]; });
+      const u32 start = stage.a() + (first_class + own) * CLASS_BYTES + 4 * (skew / 2 + lane());
+      for_each_word(own, [&](u32& word, u32 later) { word = load_shared<u32>(start, later); });
       if (skew % 2 == 0) continue;
-      for_each_word(own, [&](u32& word, u32 index) { word = __funnelshift_r(word, start[index + 1], 16); });
+      for_each_word(own, [&](u32& word, u32 later) { word = __funnelshift_r(word, load_shared<u32>(start, later + 4), 16); });
     }
     // What follows a line is the next one, not zeros. Along M it only reaches rows that are not stored.
     if (A_K_MAJOR && k + TILE_K > product.k) {

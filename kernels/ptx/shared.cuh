@@ -13,8 +13,10 @@ INLINE u32 whole(u32 offset) {
   return offset;
 }
 
-// With the base in that register too, so that every constant index becomes a load's immediate offset.
-INLINE const u32* shared_words(u32 offset) { return static_cast<const u32*>(__cvta_shared_to_generic(whole(shared_address(offset)))); }
+// With the base in that register too, so that `constant` becomes the load's immediate offset.
+template <class T> INLINE T load_shared(u32 offset, u32 constant) {
+  return *reinterpret_cast<const T*>(static_cast<const u8*>(__cvta_shared_to_generic(whole(shared_address(offset)))) + constant);
+}
 
 INLINE u32 peer_address(u32 offset, u32 rank) {
   u32 address;

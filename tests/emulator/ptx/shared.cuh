@@ -18,5 +18,5 @@ template <class T> T load_from_peer(u32 offset, u32 rank) { return *reinterpret_
 inline void store_to_peer(u32 offset, u32 rank, u32 word) { memcpy(shared_at(offset, 4, 4, rank), &word, 4); }
 template <int COUNT, bool TRANSPOSE> void store_matrices(u32 offset, const u32 (&pairs)[COUNT]) { stmatrix(offset, pairs, COUNT, TRANSPOSE); }
 template <int COUNT, bool TRANSPOSE> void load_matrices(u32 offset, u32* pairs) { ldmatrix(offset, pairs, COUNT, TRANSPOSE); }
-inline const u32* shared_words(u32 offset) { return &shared<u32>(offset); }
+template <class T> T load_shared(u32 offset, u32 constant) { return shared<T>(offset + constant); }
 inline u32 whole(u32 offset) { return offset; }
