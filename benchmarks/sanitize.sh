@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.."
 for tool in memcheck racecheck; do
   for share in $(seq 0 $((shares - 1))); do
     # cuda.bindings asks the driver for functions that it may lack, which is no error of ours.
-    compute-sanitizer --tool $tool --report-api-errors no --show-backtrace no \
+    compute-sanitizer --tool $tool --print-limit 0 --report-api-errors no --show-backtrace no --destroy-on-device-error kernel \
       --kernel-name 'regex=^(product|add_parts|fill|repack|rearrange|reduce|widen_factor)$' \
       "${PYTHON:-python}" -m benchmarks.sanitize "$share" "$shares" > "$logs/$tool-$share.log" 2>&1 &
   done

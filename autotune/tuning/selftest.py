@@ -59,6 +59,7 @@ def chosen_configs(problems: Sequence[Problem], device: Device) -> Iterator[tupl
         short = [axis for axis, values in space.axes(problem).items() if len(values) <= SHORT_AXIS]
         candidates = space.candidates(problem, device)
         drawn = [space.sample(problem, device, rng) for _ in range(DRAWS)]  # the tuner reaches these by variation
+        drawn += space.resolved(problem, device, ({"scheduler": name} for name in space.axes(problem)["scheduler"]))
         config, chosen = cost.model_choice(problem, device), []
         unmet = {
             each: {(problem, axis, getattr(each, axis)) for axis in FAMILY_AXES}
