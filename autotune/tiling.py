@@ -10,6 +10,8 @@ from autotune.problems import Gemm, GroupedGemm
 
 MIN_K_TILES_PER_UNIT = 8  # fewer do not repay writing and re-reading a partial tile
 FAN_IN, SUM_LEVELS = 6, 4  # of the tree in which a tile's parts are added
+# A cluster lies within one GPC, so clusters of each size reach only this many of an H100's 132 SMs.
+SMS_REACHED = {3: 117, 4: 120, 5: 110, 6: 102, 7: 105, 8: 120}
 
 
 class Tiling(NamedTuple):
@@ -24,6 +26,10 @@ class Tiling(NamedTuple):
 class Split(NamedTuple):
     tiles: int  # how many tiles are shared
     units: int  # among how many units of work
+
+
+def sms_reached(sms: int, cluster_size: int) -> int:
+    return max(sms * SMS_REACHED.get(cluster_size, 132) // 132, 1)
 
 
 def tile_counts(footprint: Footprint, m: int, n: int, k: int, batch: int) -> Tiling:

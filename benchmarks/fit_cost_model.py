@@ -49,9 +49,9 @@ def regret(weights, runs):
 
 
 if __name__ == "__main__":
-    cost.Footprint, cost.expected_tiling = cache(cost.Footprint), cache(cost.expected_tiling)
-    records = [record for name in sys.argv[1:] for record in read_measurements(Path(name)) if record.final]
-    runs = [(record, distinct_trials(record)) for record in records]
+    cost.footprint_of, cost.expected_tiling = cache(cost.Footprint), cache(cost.expected_tiling)
+    records = [record for name in sys.argv[1:] for record in read_measurements(Path(name))]
+    runs = [(record, trials) for record in records if (trials := distinct_trials(record))]
     fit = least_squares(residuals, np.zeros(len(cost.WEIGHTS)), args=(runs,), loss="soft_l1", f_scale=0.05, max_nfev=12)
     print(f"regret: {regret(cost.WEIGHTS, runs):.1%} today, {regret(weights_at(fit.x), runs):.1%} with these weights")
     for name, weight in weights_at(fit.x)._asdict().items():

@@ -15,10 +15,10 @@ from autotune.hardware import REGISTERS_PER_SM
 from autotune.problems import Gemm, ImplicitGemm, Problem
 from autotune.space import Choices, Rule, Space
 from autotune.tensor_memory import TCGEN05_BLOCKS
-from autotune.tiling import MIN_K_TILES_PER_UNIT, Tiling, expected_tiling, split_of, typical_sizes
+from autotune.tiling import MIN_K_TILES_PER_UNIT, Tiling, expected_tiling, sms_reached, split_of, typical_sizes
 
 from . import rules
-from .guesses import FEW_ROWS, L2_PREFETCHES, SPLITS, SWIZZLES, sms_reached
+from .guesses import FEW_ROWS, L2_PREFETCHES, SPLITS, SWIZZLES
 
 MOST_PREFETCHED_BYTES = 6 << 20  # about what memory delivers between two kernels; more would only delay the loads
 SHORT_WALK = 8  # blocks

@@ -14,12 +14,6 @@ SPLITS = (2, 3, 4, 5, 6, 7, 8, 11, 14, 16, 22, 26, 33, 44, 66, 132)  # the large
 SWIZZLES = (1, 2, 4, 8, 16)
 L2_PREFETCHES = (0, 2, 4, 8)
 FEW_ROWS = 128  # up to here, the short list has a tile that fits
-# A cluster lies within one GPC, so clusters of each size reach only this many of an H100's 132 SMs.
-SMS_REACHED = {3: 117, 4: 120, 5: 110, 6: 102, 7: 105, 8: 120}
-
-
-def sms_reached(sms: int, cluster_size: int) -> int:
-    return sms * SMS_REACHED.get(cluster_size, 132) // 132
 
 
 def looks_along_rows(problem: Gemm) -> bool:

@@ -11,7 +11,7 @@ from autotune.footprint import BAND, Footprint
 from autotune.hardware import Hardware
 from autotune.problems import Gemm, GroupedGemm, ImplicitGemm
 from autotune.space import Choices
-from autotune.tiling import expected_tiling, typical_sizes
+from autotune.tiling import expected_tiling, sms_reached, typical_sizes
 
 from . import guesses
 from .guesses import FEW_ROWS, L2_PREFETCHES
@@ -61,8 +61,8 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
         for sharing in guesses.k_sharings(problem, tiles, k_tiles, sms, enough, few, cluster_ks):
             clusters = [(1, 1)] + [(2, 1)] * (tiles_m > 1 and tile_n >= 64)
             clusters += [(1, 2)] * (tiles_n > 1 and not (few and m <= FEW_ROWS))
-            if not (few or problem.ragged_axis or "scheduler" in sharing):
-                room = guesses.sms_reached(sms, 4) // (count * sharing.get("cluster_k", 1))
+            if not (few or problem.ragged_axis or sharing.get("splits") == 1):
+                room = sms_reached(sms, 4) // (count * sharing.get("cluster_k", 1) * sharing.get("splits", 1))
                 clusters += _clusters_of_four((tile_m, tile_n), tiles_m, tiles_n, room)
             for cluster in clusters[: hardware.largest_cluster]:
                 choices = shape | sharing | {"cluster": cluster}
@@ -75,6 +75,8 @@ def promising(problem: Gemm, device: Device, hardware: Hardware, few: bool, main
                     yield from (choices | {"loader": loader} for loader in LOADERS[1:])
                 if small_stage and cluster == (1, 1):
                     yield choices | {"carveout": half_an_sm(hardware)}
+                if tile_m + tile_n <= 2 * BAND and cluster == (1, 1):  # their barriers take longer than their sums
+                    yield choices | {"carveout": half_an_sm(hardware), "tile": (tile_m, tile_n, 2 * tile_k)}
 
 
 def _clusters_of_four(tile: tuple[int, int], tiles_m: int, tiles_n: int, room: int) -> Iterator[tuple[int, int]]:

@@ -5,13 +5,17 @@ import random
 from collections import Counter
 from contextlib import suppress
 from itertools import product
+from pathlib import Path
+from statistics import geometric_mean
 
 import msgspec
 import pytest
 from msgspec.structs import asdict, replace
 
 from autotune import Config, Conv, Gemm, GroupedGemm, RefusedError
+from autotune.builder.cost import estimate_us
 from autotune.footprint import Footprint
+from autotune.report.measurements import read_measurements
 from autotune.search_spaces import space_for
 from autotune.tiling import expected_tiling, split_of
 from tests.command import status_of
@@ -85,6 +89,12 @@ def test_auto_stages_are_all_that_fit_beside_the_carve_out(family):
         ({"m": 512}, {}, "raster", "along_m"),
         ({}, {}, "raster", "along_n"),
         *(({"m": 128 * tiles}, {}, "swizzle", width) for tiles, width in ((1, 1), (2, 2), (3, 4), (5, 4), (6, 8))),
+        ({"m": 48000, "n": 1024}, {}, "swizzle", 1),
+        ({"m": 48000, "n": 1024}, {"raster": "along_m"}, "swizzle", 8),
+        ({"m": 1024, "n": 1024}, {}, "swizzle", 8),
+        ({"m": 16, "n": 1024, "k": 1024}, {}, "l2_prefetch", 8),
+        ({"m": 16, "n": 1024, "k": 1024}, {"scheduler": "dynamic_persistent"}, "l2_prefetch", 0),
+        ({"m": 16}, {}, "l2_prefetch", 0),
     ],
 )
 def test_other_auto_choices(fields, choices, axis, value):
@@ -156,6 +166,22 @@ def test_a_refusal_gives_its_rule_and_numbers(rule, problem, choices, reason):
 def test_a_small_convolution_that_must_gather_has_untuned_candidates():
     problem = Conv(batch=1, in_channels=64, out_channels=64, size=(140, 140), filter=14, stride=14)
     assert any(config.cluster_k > 1 for config in SPACE.candidates(problem, DEVICE, few=True))
+
+
+def test_four_blocks_share_a_side_only_where_one_wave_holds_them():
+    problem = gemm(m=1022, n=768, k=3072)
+    footprints = [Footprint(problem, config) for config in SPACE.candidates(problem, DEVICE) if 4 in config.cluster]
+    assert {each.config.cluster for each in footprints} == {(4, 1), (1, 4)}
+    assert all(expected_tiling(each).total <= SPACE.resident_clusters(each, DEVICE) for each in footprints)
+
+
+def test_the_cost_model_picks_well_among_its_recorded_favourites():
+    def regret(record):
+        picked = min(record.trials, key=lambda trial: estimate_us(record.problem, trial.config, record.device))
+        return picked.time_us / min(trial.time_us for trial in record.trials)
+
+    records = read_measurements(Path(__file__).parents[1] / "results" / "model-favourites.json.gz")
+    assert len(records) > 100 and geometric_mean(map(regret, records)) < 1.05
 
 
 def test_every_rule_has_an_example():

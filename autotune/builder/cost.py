@@ -24,7 +24,7 @@ from autotune.problems import Problem
 from autotune.problems.halo import DIAGONAL_BLOCK
 from autotune.search_spaces import space_for, space_of
 from autotune.space import Choices
-from autotune.tiling import FAN_IN, Tiling, expected_tiling, split_of, typical_sizes, used_wave
+from autotune.tiling import FAN_IN, Tiling, expected_tiling, sms_reached, split_of, typical_sizes, used_wave
 
 # An H100 sustains 800 TFLOP/s in bf16, under its power limit, and copies 3.0 TB/s: these shares of its nominal peaks.
 SUSTAINED_TENSOR_SHARE = 0.747
@@ -34,44 +34,46 @@ SUSTAINED_MEMORY_SHARE = 0.895
 class Weights(NamedTuple):
     """Fitted to H100 trials by benchmarks/fit_cost_model.py. Clocks are an SM's."""
 
-    clock_share: float = 0.91
-    launch_us: float = 1.83
-    plain_launch_us: float = 0.8  # more, without dependent launch
-    pass_us: float = 3.19
-    cluster_us: float = 0.236
-    ingest_bytes_per_clock: float = 87.5
-    l2_bytes_per_clock: float = 70.0  # for each SM
-    latency_clocks: float = 1720.0
-    k_tile_clocks: float = 4.02
-    box_clocks: float = 33.2
-    shared_write_share: float = 0.0872
-    lone_warpgroup: float = 1.03
-    simt: float = 1.25
-    promotion: float = 1.2
-    tile_clocks: float = 213.0
-    chunk_clocks: float = 185.0
-    store_bytes_per_clock: float = 40.2
-    manual_store: float = 4.13
-    step_clocks: float = 1.0
-    cluster_sum_clocks: float = 2300.0
-    unit_sum_clocks: float = 960.0
-    partial_bytes_per_clock: float = 27.1
-    memory_share: float = 1.01
-    overlap: float = 3.82  # the norm in which limits that act at once are combined
-    waves_overlap: float = 3.55
-    line_clocks: float = 1.29  # for TMA to move one strip's row, however narrow
-    overhang_clocks: float = 3.93  # and to fill one that lies outside the tensor
-    early_start_us: float = 0.799  # saved where the next kernel's blocks fit beside this one's
-    uneven_units: float = 1.54  # units that start at different K share less in L2
-    cluster_block_us: float = 0.131
-    loaded_latency_clocks: float = 1460.0  # when nearly every load goes to memory
-    reread_share: float = 0.089  # of the memory traffic, where several clusters read each line of the larger factor
-    edge_drift: float = 0.058  # where one of those has a partial tile, so that they fall out of step
-    im2col_line_clocks: float = 4.01
-    gather: float = 2.49  # times the clocks that a gathering warpgroup's instructions take
-    halo: float = 1.14  # times its shared-memory reads, whose lines are not all in different banks
+    clock_share: float = 0.955
+    launch_us: float = 2.0
+    plain_launch_us: float = 0.326  # more, without dependent launch
+    pass_us: float = 2.7
+    cluster_us: float = 0.144
+    ingest_bytes_per_clock: float = 114.0
+    l2_bytes_per_clock: float = 70.2  # for each SM
+    latency_clocks: float = 1380.0
+    least_k_tile_clocks: float = 142.0  # its barriers and the wait for its MMAs
+    box_clocks: float = 39.8
+    shared_write_share: float = 0.0638
+    lone_warpgroup: float = 1.07
+    simt: float = 1.31
+    promotion: float = 1.23
+    chunk_clocks: float = 214.0
+    store_bytes_per_clock: float = 87.8
+    manual_store: float = 6.89
+    step_clocks: float = 0.464
+    cluster_sum_clocks: float = 187.0
+    unit_sum_clocks: float = 1900.0
+    partial_bytes_per_clock: float = 43.2
+    peer_bytes_per_clock: float = 13.3  # of partial sums within a cluster
+    split_l2: float = 1.6  # times the load on L2 where K is split, since a line's readers all miss at once
+    crowded_us: float = 0.179  # where a block takes over half of the shared memory
+    memory_share: float = 0.991
+    overlap: float = 3.72  # the norm in which limits that act at once are combined
+    waves_overlap: float = 2.64
+    line_clocks: float = 1.15  # for TMA to move one strip's row, however narrow
+    overhang_clocks: float = 1.14  # and to fill one that lies outside the tensor
+    early_start_us: float = 0.689  # saved where the next kernel's blocks fit beside this one's
+    uneven_units: float = 1.34  # units that start at different K share less in L2
+    cluster_block_us: float = 0.12
+    loaded_latency_clocks: float = 1350.0  # when nearly every load goes to memory
+    reread_share: float = 0.0661  # of the memory traffic, where several clusters read each line of the larger factor
+    edge_drift: float = 0.112  # where one of those has a partial tile, so that they fall out of step
+    im2col_line_clocks: float = 3.53
+    gather: float = 3.0  # times the clocks that a gathering warpgroup's instructions take
+    halo: float = 1.21  # times its shared-memory reads, whose lines are not all in different banks
     realign_clocks: float = 3.25  # for each row of a K tile
-    sum_pass: float = 3.6  # times the clocks that storing one part takes
+    sum_pass: float = 5.23  # times the clocks that storing one part takes
 
 
 WEIGHTS = Weights()
@@ -103,7 +105,7 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
     split_rounds, whole_rounds = ceil_div(split.units, wave), ceil_div(tiling.total - split.tiles, wave)
     steps = whole_rounds * k_tiles + (split_rounds * ceil_div(split.tiles * k_tiles, split.units) if split.units else 0)
     blocks = max(min(tiling.total - split.tiles + split.units, wave) * footprint.cluster_size, 1)
-    sharing = ceil_div(blocks, device.usable_sms)
+    sharing = ceil_div(blocks, sms_reached(device.usable_sms, footprint.cluster_size))
 
     flops_per_clock = space.flops_per_clock(problem, config.mainloop)
     mainloop = steps * _k_tile_clocks(footprint, flops_per_clock, sharing, blocks / device.sms, weights)
@@ -116,10 +118,10 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
         clocks = mainloop + epilogue * rounds
     if footprint.multistage:  # each tile fills its stages afresh, and its teams add their sums in them
         clocks += rounds * (weights.latency_clocks / 2 + 2 * (config.warp_k - 1) * footprint.partial_sum_bytes / 128)
-    partial = footprint.partial_sum_bytes / weights.partial_bytes_per_clock
     if config.cluster_k > 1:
-        clocks += rounds * (weights.cluster_sum_clocks + partial)
+        clocks += rounds * (weights.cluster_sum_clocks + footprint.partial_sum_bytes / weights.peer_bytes_per_clock)
     if split.units:
+        partial = footprint.partial_sum_bytes / weights.partial_bytes_per_clock
         uneven = split.units % split.tiles != 0
         clocks += uneven * (weights.uneven_units - 1) * mainloop * split.tiles / tiling.total
         parts = ceil_div(split.units, split.tiles) + uneven
@@ -142,6 +144,7 @@ def estimate_us(problem: Problem, config: Config, device: Device, weights: Weigh
         copied += 0 if problem.micro_scaling else problem.bytes_moved
     launch_us = weights.launch_us + passes * weights.pass_us + (footprint.cluster_size > 1) * weights.cluster_us
     launch_us += footprint.cluster_size * weights.cluster_block_us
+    launch_us += (2 * footprint.shared_bytes > space.hardware.shared_bytes) * weights.crowded_us
     if config.dependent_launch and 2 * blocks <= wave * footprint.cluster_size:
         launch_us -= weights.early_start_us
     return (
@@ -200,11 +203,11 @@ def _k_tile_clocks(
     m, n, _, _ = typical_sizes(footprint.problem)
     latency = weights.loaded_latency_clocks if min(m, n) <= 256 else weights.latency_clocks
     l2 = (a_bytes + b_bytes) * blocks_per_sm / weights.l2_bytes_per_clock
+    l2 *= weights.split_l2 if config.scheduler == "stream_k" else 1
     in_flight = 1 if config.loader == "registers" else config.stages - 1
     on_the_sm = (sharing * clocks for clocks in (math, shared, ingest, copying))
-    turning = weights.k_tile_clocks + footprint.multistage * BLOCK_BARRIER_CLOCKS
-    turning += config.realign * tile_m * weights.realign_clocks
-    return _combined(weights.overlap, *on_the_sm, l2, latency / in_flight) + turning
+    turning = footprint.multistage * BLOCK_BARRIER_CLOCKS + config.realign * tile_m * weights.realign_clocks
+    return _combined(weights.overlap, *on_the_sm, l2, latency / in_flight, weights.least_k_tile_clocks) + turning
 
 
 def _tma_clocks(footprint: Footprint, loaded_bytes: tuple[float, float], weights: Weights) -> float:
@@ -238,7 +241,7 @@ def _epilogue_clocks(footprint: Footprint, weights: Weights) -> float:
     stores = elements * sum(footprint.problem.matrix_element_bytes) / weights.store_bytes_per_clock
     steps = elements / 128 * (len(footprint.tree.nodes) - 1) * weights.step_clocks
     manual = 1 if config.epilogue_schedule == "tma" else weights.manual_store
-    return weights.tile_clocks + footprint.chunks * weights.chunk_clocks / config.cluster_k + stores * manual + steps
+    return footprint.chunks * weights.chunk_clocks / config.cluster_k + stores * manual + steps
 
 
 def _combined(norm: float, *limits: float) -> float:
