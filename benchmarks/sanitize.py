@@ -40,7 +40,10 @@ if __name__ == "__main__":
     gpu = driver.gpu_at(0)
     device = replace(gpu.device, reserved_sms=gpu.device.sms - USED_SMS)
     problems = [shrunk(read_problem(text)) for text in PROBLEMS[1:]]
-    for problem, configs in list(chosen_configs(problems, device))[share::shares]:
+    for turn, (problem, all_configs) in enumerate(chosen_configs(problems, device)):
+        # Shared out by config, since racecheck takes far longer over some problems than over others.
+        if not (configs := all_configs[(share + turn) % shares :: shares]):
+            continue
         verifier = Verifier(problem, cupy)
         copies = {each: own_copy(each, verifier.random.buffer) for each in verifier.arguments if isinstance(each, View)}
         values = [
