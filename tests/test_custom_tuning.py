@@ -31,7 +31,7 @@ extern "C" __global__ void scale(const float* x, float* y, int n, float factor) 
   const int i = blockIdx.x * 64 + threadIdx.x;
   if (MODE == trap) __trap();
   if (MODE == hang && i == 0)
-    for (const long long start = clock64(); clock64() - start < 15000000000;) {}  // cycles: some seconds
+    for (const long long start = clock64(); clock64() - start < 40000000000;) {}  // cycles: some seconds
   if (i < n + (MODE == out_of_bounds)) y[i] = i < n ? x[i] * factor + (MODE == wrong && i == 70) : 0;
 }
 """
@@ -75,7 +75,8 @@ def test_each_fault_is_recorded_by_kind_and_the_good_config_wins(machine, monkey
     if not machine.on_gpu:
         custom_machine.install(monkeypatch)
     with pytest.warns(UserWarning) as warned:
-        table = scale.tune(PROBLEM, tmp_path, sampler="exhaustive", timeout=2.5)
+        # On a GPU that other tests share, the driver can take seconds to report a trap.
+        table = scale.tune(PROBLEM, tmp_path, sampler="exhaustive", timeout=8 if machine.on_gpu else 2.5)
     (record,) = records_in(tmp_path)
     assert {trial.config.MODE: trial.outcome for trial in record.trials} == OUTCOMES, record
     assert "1 of 100 elements of output 0 are wrong: at [70]" in record.trials[0].detail
