@@ -16,3 +16,5 @@ done
 wait
 grep -c '^ran ' "$logs"/*.log
 grep SUMMARY "$logs"/*.log
+# A process that died still has a clean summary. racecheck's findings need reading, as docs/maintaining.md explains.
+! grep -HE 'Target application returned an error|ERROR SUMMARY: [1-9]' "$logs"/*.log
